@@ -12,11 +12,12 @@ _ALIKE = 0.05  # The spread of two classes' log posterior odds under which no su
 
 
 def class_flags(posterior: Floats) -> dict[str, str]:
-    sizes, flags = posterior.sum(axis=0), {}
+    # NumPy sums over the rows of a narrow array far slower than it multiplies.
+    sizes, flags = (np.ones(len(posterior)) @ posterior).tolist(), {}
     if empty := [k + 1 for k, size in enumerate(sizes) if size < EMPTY]:
         flags["empty"] = f"{_classes(empty)}: under half a subject. Fit fewer classes."
     limit = max(TINY_SUBJECTS, TINY_SHARE * len(posterior))
-    assigned = np.bincount(posterior.argmax(axis=1), minlength=len(sizes))
+    assigned = np.bincount(posterior.argmax(axis=1), minlength=len(sizes)).tolist()
     if tiny := [k + 1 for k, size in enumerate(sizes) if size >= EMPTY and min(size, assigned[k]) < limit]:
         flags["tiny"] = (
             f"{_classes(tiny)}: fewer than {TINY_SUBJECTS} subjects or {TINY_SHARE:.0%} of them, perhaps "
@@ -24,8 +25,10 @@ def class_flags(posterior: Floats) -> dict[str, str]:
         )
     if posterior.min() > 0:  # Hard classes are never alike.
         logs = np.log(posterior[:: len(posterior) // 5000 + 1])
+        means, products = (np.ones(len(logs)) @ logs / len(logs)).tolist(), (logs.T @ logs).tolist()
         for a, b in itertools.combinations(range(len(sizes)), 2):
-            if np.std(logs[:, a] - logs[:, b]) < _ALIKE and min(sizes[a], sizes[b]) >= EMPTY:
+            square = (products[a][a] - 2 * products[a][b] + products[b][b]) / len(logs)
+            if square - (means[a] - means[b]) ** 2 < _ALIKE**2 and min(sizes[a], sizes[b]) >= EMPTY:
                 flags["duplicate"] = f"Classes {a + 1} and {b + 1} are the same. Fit fewer classes."
     return flags
 

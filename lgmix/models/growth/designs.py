@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from lgmix.kernels.jit import Floats, Ints
 TIME = "<time>"  # Stands for the panel's time column.
 MAX_OCCASIONS = 200  # where each has a parameter
 MAX_TERMS = 100
+_MOST_REMEMBERED = 64
+_remembered: dict[Hashable, Designs] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,23 @@ class Units:
 
 def formula_of(given: str | None, panel: Panel) -> str | None:
     return quote(panel.time_name) if given == TIME else given
+
+
+def designs_of(model: Any, panel: Panel) -> Designs:
+    """Studies and bootstraps fit thousands of panels with the same visits, so those are learnt once."""
+    if not _same_for_all(model, panel):
+        return Designs(model, panel)
+    key = (model, panel.time_name, panel.occasions.tobytes(), panel.n_subjects)
+    if not (designs := _remembered.get(key)):
+        if len(_remembered) >= _MOST_REMEMBERED:
+            _remembered.clear()
+        designs = _remembered[key] = Designs(model, panel)
+    return designs
+
+
+def _same_for_all(model: Any, panel: Panel) -> bool:
+    complete = panel.n_rows == panel.n_subjects * len(panel.occasions)
+    return complete and set(model.columns(panel)) <= {panel.time_name}
 
 
 class Designs:
@@ -72,6 +93,14 @@ class Designs:
         self.by_occasion = model.latent_basis or model.residual.endswith("occasion")
         self.occasions = panel.occasions if self.by_occasion else np.zeros(0)
         self._check(panel)
+        # One subject's Z and [W, X], where all subjects have the same.
+        self.grid = None
+        if _same_for_all(model, panel):
+            self.grid = self.matrices(pd.DataFrame({panel.time_name: panel.occasions}))
+
+    @cached_property
+    def random_index(self) -> pd.Index:
+        return pd.Index(self.random_names)
 
     def _check(self, panel: Panel) -> None:
         if set(panel.outcome_names) & set(self.model.columns(panel)):
@@ -140,22 +169,27 @@ class Designs:
             return np.ones((panel.n_subjects, 1))
         return self.membership.matrix(panel.subject_table(self.membership.columns))
 
+    def _bases(self, random: Floats, mean: Floats) -> tuple[Floats, Floats]:
+        role = "trajectory" if len(self.mean_names) == self.n_own else "trajectory and common"
+        basis = orthonormal_basis(mean, self.mean_names, role)
+        if random is mean:
+            return basis, basis
+        if not self.random:
+            return np.zeros((0, 0)), basis
+        return orthonormal_basis(random, self.random_names, "random"), basis
+
+    @cached_property
+    def _grid_bases(self) -> tuple[Floats, Floats] | None:
+        return self.grid and self._bases(*self.grid)
+
     def units(self, panel: Panel, random: Floats, mean: Floats) -> Units:
         """`random` and `mean` may be one subject's rows, if all subjects have the same."""
-        basis = random_basis = orthonormal_basis(
-            mean,
-            self.mean_names,
-            "trajectory" if len(self.mean_names) == self.n_own else "trajectory and common",
-        )
-        if random is not mean:
-            random_basis = (
-                orthonormal_basis(random, self.random_names, "random") if self.random else np.zeros((0, 0))
-            )
+        random_basis, basis = self._grid_bases or self._bases(random, mean)
         membership = np.ones((1, 1))
         if self.membership:
             membership = orthonormal_basis(self.subject_terms(panel), self.membership_names, "membership")
         values, terms = panel.values.reshape(-1, len(mean)), mean @ basis
-        offset = values.sum(axis=0) @ terms / values.size
+        offset = np.ones(len(values)) @ (values @ terms) / values.size
         residuals = values - terms @ offset
         scale = math.sqrt(np.vdot(residuals, residuals) / values.size)
         if not scale > 1e-12 * abs(offset).max():

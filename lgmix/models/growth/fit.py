@@ -16,7 +16,8 @@ from lgmix.inference.information import Information, jacobian
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.mixture import Mixture
 from lgmix.models.fit import LikelihoodFit
-from lgmix.models.growth.designs import Designs, Units, standard_rows
+from lgmix.models.growth.balanced import is_balanced
+from lgmix.models.growth.designs import Designs, Units, designs_of, standard_rows
 from lgmix.models.growth.general import GeneralProblem, shape_of
 from lgmix.models.growth.parameters import Parameters, pack, unpack
 from lgmix.models.growth.reported import Reported, reported, table_of
@@ -84,9 +85,7 @@ class GrowthFit(LikelihoodFit):
 
     def curves(self, times: ArrayLike | None = None, **covariates: object) -> pd.DataFrame:
         """Class means with 95% pointwise bands, at the given covariates or else typical ones."""
-        panel, times = self.panel, self._times(times)
-        visits = typical_visits(panel, [*self.model.columns(panel), *covariates], times).assign(**covariates)
-        rows = standard_rows(self.estimates.units, *self._designs.matrices(visits), 0.0)
+        times, rows = self._typical_rows(times, covariates)
 
         def means(point: Floats) -> Floats:
             found = self._unpack(point)
@@ -96,52 +95,73 @@ class GrowthFit(LikelihoodFit):
             )
 
         variances = self._information.variances(jacobian(means, self._point))
-        return curve_table(panel, times, means(self._point)[:, :, None], variances[:, :, None])
+        return curve_table(self.panel, times, means(self._point)[:, :, None], variances[:, :, None])
 
     def random_effects(self, averaged: bool = False) -> pd.DataFrame:
         """Each subject's predicted deviation from the curve of their most probable class.
 
         `averaged` gives the mean of the deviations from every class's curve, weighted by the posterior.
         """
-        if averaged:
+        if self._designs.grid and is_balanced(self._designs, self.panel):
+            weights = self.probabilities if averaged else np.eye(self.n_classes)[self.assigned]
+            effects = self._balanced_effects(self._designs.grid[1], weights)
+        elif averaged:
             weights = self.probabilities.T[:, :, None]
-            effects = np.sum(
-                [share * self._effects(np.full_like(self.assigned, k)) for k, share in enumerate(weights)],
-                axis=0,
+            effects = (
+                np.sum(
+                    [
+                        share * self._effects(np.full_like(self.assigned, k))
+                        for k, share in enumerate(weights)
+                    ],
+                    axis=0,
+                )
+                @ self._reported.random_basis.T
             )
         else:
-            effects = self._effects(self.assigned)
-        return pd.DataFrame(
-            effects @ self._reported.random_basis.T, self.panel.ids, list(self._designs.random_names)
-        )
+            effects = self._effects(self.assigned) @ self._reported.random_basis.T
+        return pd.DataFrame(effects, self.panel.ids, self._designs.random_index.view(), copy=False)
+
+    def _balanced_effects(self, terms: Floats, weights: Floats) -> Floats:
+        """All subjects and classes share one map from residuals to effects."""
+        found, units = self.estimates.parameters, self.estimates.units
+        terms = terms @ units.mean
+        loadings, factor = terms @ found.factors[0], found.factors[0]
+        inner = loadings.T @ loadings + math.exp(found.log_noise[0, 0]) * np.eye(len(factor))
+        gain = np.linalg.solve(inner, loadings.T).T @ (units.random @ factor).T
+        curves = (units.offset + units.scale * found.means) @ terms.T
+        return self.panel.values.reshape(-1, len(terms)) @ gain - weights @ (curves @ gain)
 
     def mixture(self, times: ArrayLike | None = None) -> Mixture:
         """The distribution of a subject's outcomes at these times or the occasions, at typical covariates."""
-        times = self._times(times)
+        times, rows = self._typical_rows(times, {})
         found, scale = self.estimates.parameters, self.estimates.units.scale
-        visits = typical_visits(self.panel, self.model.columns(self.panel), times)
-        rows = self._scored(
-            standard_rows(self.estimates.units, *self._designs.matrices(visits), 0.0), times, found
-        )
+        rows = self._scored(rows, times, found)
         q = found.factors.shape[1]
         loadings, noise = rows[:q].T @ found.factors, np.exp(found.log_noise[:, self._occasion(times)])
         covariances = loadings @ loadings.mT + noise[:, :, None] * np.eye(len(times))
         return Mixture(
-            self.probabilities.mean(axis=0),
+            np.ones(self.panel.n_subjects) @ self.probabilities / self.panel.n_subjects,
             scale * (found.means @ rows[q:-1] - rows[-1]),
             scale**2 * covariances,
         )
 
-    def _times(self, given: ArrayLike | None) -> Floats:
+    def _typical_rows(self, given: ArrayLike | None, covariates: dict[str, object]) -> tuple[Floats, Floats]:
+        """The times, and the kernels' rows at them for an outcome of zero."""
+        panel, matrices = self.panel, self._designs.grid
         if given is not None:
-            return np.atleast_1d(np.asarray(given, float))
-        if self.panel.has_common_occasions:
-            return self.panel.occasions
-        return np.linspace(self.panel.time.min(), self.panel.time.max(), _CURVE_POINTS)
+            times = np.atleast_1d(np.asarray(given, float))
+        elif panel.has_common_occasions:
+            times = panel.occasions
+        else:
+            times = np.linspace(panel.time.min(), panel.time.max(), _CURVE_POINTS)
+        if not matrices or given is not None or covariates:
+            visits = typical_visits(panel, [*self.model.columns(panel), *covariates], times)
+            matrices = self._designs.matrices(visits.assign(**covariates))
+        return times, standard_rows(self.estimates.units, *matrices, 0.0)
 
     @cached_property
     def _designs(self) -> Designs:
-        return Designs(self.model, self.panel)
+        return designs_of(self.model, self.panel)
 
     @cached_property
     def _point(self) -> Floats:

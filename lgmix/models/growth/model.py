@@ -12,7 +12,7 @@ from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.base import LikelihoodModel
 from lgmix.models.candidates import Variant
 from lgmix.models.growth.balanced import BalancedProblem, is_balanced
-from lgmix.models.growth.designs import TIME, Designs
+from lgmix.models.growth.designs import TIME, designs_of
 from lgmix.models.growth.fit import GrowthEstimates, GrowthFit
 from lgmix.models.growth.general import GeneralProblem, shape_of
 from lgmix.models.growth.parameters import index_of
@@ -63,14 +63,13 @@ class GrowthMixture(LikelihoodModel):
         )
 
     def _variants(self, panel: Panel) -> list[Variant]:
-        designs = Designs(self, panel)
-        random, mean = designs.matrices(panel)
+        designs = designs_of(self, panel)
         problem: BalancedProblem | GeneralProblem
-        if is_balanced(designs, panel):
-            terms = mean[: len(panel.occasions)]
-            units = designs.units(panel, terms, terms)
-            problem = BalancedProblem.of(units, panel, terms)
+        if designs.grid and is_balanced(designs, panel):
+            units = designs.units(panel, *designs.grid)
+            problem = BalancedProblem.of(units, panel, designs.grid[1])
         else:
+            random, mean = designs.matrices(panel)
             units = designs.units(panel, random, mean)
             problem = GeneralProblem.of(designs, units, panel, (random, mean))
         shape, shift = shape_of(designs), -panel.n_rows * math.log(units.scale)
