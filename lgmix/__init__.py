@@ -13,7 +13,7 @@ _HOMES = {
     "lgmix.models.kmeans": ["KMeans"],
     "lgmix.models.gaussian": ["GaussianMixture"],
     "lgmix.models.growth.model": ["GrowthMixture"],
-    "lgmix.models.pattern": ["CovariancePatternMixture"],
+    "lgmix.models.pattern.model": ["CovariancePatternMixture"],
     "lgmix.models.compare": ["compare"],
     "lgmix.models.loading": ["load_fit"],
     "lgmix.report.fit_page": ["write_report"],

@@ -26,7 +26,7 @@ from lgmix.models.growth.parameters import Parameters
 from lgmix.models.kmeans import KMeans, KMeansFit
 from lgmix.models.matrix_normal.estimates import MatrixNormalEstimates, Units
 from lgmix.models.options import MAX_CLASSES
-from lgmix.models.pattern import CovariancePatternMixture
+from lgmix.models.pattern.model import CovariancePatternMixture
 from lgmix.models.saved import FORMAT, FORMAT_VERSION, OPTIONS, PANEL, RECORD, check_size
 from lgmix.models.search import Settings
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from lgmix.errors import FitError
 from lgmix.inference.classification import match_classes
-from lgmix.models.pattern import CovariancePatternMixture, PatternFit
+from lgmix.models.pattern.fit import PatternFit
+from lgmix.models.pattern.model import CovariancePatternMixture
 from lgmix.models.selection import Selection
 from lgmix.studies.anderlucci2015_population import (
     CLASSES,
