@@ -5,6 +5,7 @@ Each subcommand is a module here with `add_parser(subparsers)`, which registers 
 """
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for command in COMMANDS:
         import_module(f"lgmix.cli.{command}").add_parser(subparsers)
     arguments = parser.parse_args(argv)
+    # At Python's default of 700 objects, collecting takes a fifth of the time of imports and figures.
+    gc.set_threshold(100_000)
     try:
         return arguments.run(arguments) or 0
     except (LgmixError, OSError) as error:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import lgmix
 from lgmix.cli.reading import SEVERAL, add_reading_options, print_notes, read_panel
 from lgmix.cli.wording import command_wording, for_command
+from lgmix.display.processes import drawing_elsewhere
 from lgmix.errors import FitError, InputError
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
+@drawing_elsewhere()
 def run(arguments: argparse.Namespace) -> None:
     from lgmix.report.fit_page import write_fit, write_fit_page
     from lgmix.report.folder import CLASSES, PAGE, SAVED_FIT, ResultFolder

@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from lgmix.display.processes import drawing_elsewhere
+
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser("report", help="write the report of a study, finished or not")
@@ -11,6 +13,7 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
+@drawing_elsewhere()
 def run(arguments: argparse.Namespace) -> None:
     write_report(arguments.folder)
 

@@ -15,6 +15,7 @@ from lgmix import studies
 from lgmix.cli.report import write_report
 from lgmix.cli.script import defined_in
 from lgmix.cli.workers import add_worker_options, check_worker_options, open_client
+from lgmix.display.processes import drawing_elsewhere
 from lgmix.errors import InputError
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise
 
 
+@drawing_elsewhere()
 def _fill_folder(study: Study, out: Path, arguments: argparse.Namespace) -> None:
     from lgmix.study.runner import execute, resume
     from lgmix.study.store import open_folder

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lgmix.cli.workers import add_worker_options, check_worker_options, open_client
+from lgmix.display.processes import drawing_elsewhere
 from lgmix.errors import LgmixError
 from lgmix.report.study_page import write_study_report
 from lgmix.studies.anderlucci2015 import STUDIES
@@ -19,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     given = parser.parse_args(argv)
     try:
         check_worker_options(given)
-        with open_client(given) as client:
+        with drawing_elsewhere(), open_client(given) as client:
             for name, study in STUDIES.items():
                 study.run(given.out / name, client, given.replications)
                 print(f"Report: {write_study_report(given.out / name)}", flush=True)

@@ -86,14 +86,14 @@ def arrange(facets: Sequence[Facet], keys: Sequence[Key], legend_title: str, bac
         # The y axis is labelled only where it says something new.
         new_y = position % columns == 0 or facet.y != facets[position - 1].y
         overlay = hv.Overlay(facet.layers or [hv.Curve([])])
-        overlays.append(overlay.opts(hv.opts.Overlay(**_facet_options(facet, new_y, columns, backend))))
+        overlays.append(overlay.opts(**_facet_options(facet, new_y, columns, backend)))
     legend = _bokeh_legend if backend == "bokeh" else _matplotlib_legend
     hooks = [partial(legend, keys, inert(legend_title, backend))] if keys else []
     if backend == "bokeh":
-        overlays[columns - 1].opts(hv.opts.Overlay(hooks=[_bokeh_size, *hooks]))
+        overlays[columns - 1].opts(hooks=[_bokeh_size, *hooks])
         return hv.Layout(overlays).cols(columns).opts(shared_axes=False, toolbar="above")
     rows = math.ceil(len(facets) / columns)
-    overlays[-1].opts(hv.opts.Overlay(hooks=[partial(_matplotlib_grid, len(facets), rows, columns), *hooks]))
+    overlays[-1].opts(hooks=[partial(_matplotlib_grid, len(facets), rows, columns), *hooks])
     return hv.Layout(overlays).cols(columns).opts(shared_axes=False, sublabel_format="")
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lgmix.display.style import using
 
 # Called with the keyword `backend`, such as `functools.partial(plot_lines, frame, "n", "mean")`.
@@ -20,21 +22,26 @@ def save_figure(drawing: Drawing, folder: Path, name: str) -> Path:
     """Write `name`.png and `name`.svg into `folder`, and return the path of the SVG."""
     import holoviews as hv
     import matplotlib as mpl
+    from matplotlib.figure import Figure
 
+    figure = Figure(dpi=_DOTS_PER_INCH)
     with using("matplotlib"):
-        # `hv.render` builds the plot twice, and redraws it each time to find a size that we already know.
-        layout, renderer = drawing(backend="matplotlib"), hv.renderer("matplotlib")
-        plot = renderer.plotting_class(layout)(layout, renderer=renderer, **layout.opts.get("plot").kwargs)
-        plot.v17_layout_format = False
-        figure = plot.initialize_plot()
+        # Facet by facet: `hv.render` builds a layout several times, to find sizes that we already know.
+        renderer = hv.renderer("matplotlib")
+        for facet in drawing(backend="matplotlib"):
+            place = {"fig": figure, "axis": figure.add_subplot(), "renderer": renderer}
+            renderer.plotting_class(facet)(facet, **place, **facet.opts.get("plot").kwargs).initialize_plot()
     for axes in figure.axes:
         for points in axes.collections:
-            points.set_rasterized(len(points.get_offsets()) > _MAX_VECTOR_POINTS)
+            points.set_rasterized(np.size(points.get_offsets(), 0) > _MAX_VECTOR_POINTS)
     folder.mkdir(parents=True, exist_ok=True)
     svg = folder / f"{name}.svg"
+    # One layout serves both files. Left to `savefig`, it would cost a further drawing of each.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     with mpl.rc_context(_SVG_SETTINGS):
         figure.savefig(folder / f"{name}.png", dpi=_DOTS_PER_INCH)
-        figure.set_layout_engine(None)  # The PNG's layout serves both.
         figure.savefig(svg, dpi=_DOTS_PER_INCH, metadata={"Date": None})
     return svg
 

@@ -31,15 +31,12 @@ def using(backend: str) -> Iterator[None]:
     import hvplot.pandas  # noqa: F401
 
     import_module(_PLOTTERS[backend])
-    previous = hv.Store.current_backend
-    if backend == previous:  # Switching is slow: hvplot rebuilds its docstrings.
-        yield
-        return
-    hv.Store.set_current_backend(backend)
+    # Not `set_current_backend`, which takes 30 ms to rebuild docstrings and tab completion.
+    previous, hv.Store.current_backend = hv.Store.current_backend, backend
     try:
         yield
     finally:
-        hv.Store.set_current_backend(previous)
+        hv.Store.current_backend = previous
 
 
 def palette(count: int) -> list[str]:

@@ -1,12 +1,14 @@
 """The parts of a fit's report on the chosen model and those it was chosen from."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lgmix.data.checks import counted
+from lgmix.display.criteria import plot_criteria
 from lgmix.models.fit import Fit, LikelihoodFit
 from lgmix.models.growth.designs import TIME
 from lgmix.models.selection import Selection
@@ -117,7 +119,8 @@ def models_section(fit: Fit, tried: pd.DataFrame, selection: Selection | None) -
     blocks.append(Table("class_sizes", all_sizes, caption, search))
     if selection and len(counts) > 1:
         caption = "The best value of each criterion for each number of classes."
-        blocks += [Figure("criteria", selection.plot, caption), every_model_figure(best)]
+        elbow = partial(plot_criteria, tried, selection.model.criteria, selection.criterion, fit.n_classes)
+        blocks += [Figure("criteria", elbow, caption), every_model_figure(best)]
     return Section("Models tried", blocks)
 
 

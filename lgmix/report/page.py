@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from inspect import ismethod
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import jinja2
 import pandas as pd
 
 from lgmix.data.export import write_csv
+from lgmix.display.processes import drawing_map
 from lgmix.display.saving import Drawing, image_source, save_figure
 from lgmix.display.summary import plain_table, table_html
 from lgmix.version import __version__
@@ -65,10 +68,13 @@ def write_page(title: str, sections: Sequence[Section], folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     files = _Files(folder)
     rendered = [(section.title, [files.render(block) for block in section.blocks]) for section in sections]
+    images = files.draw()
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("lgmix.report", "."), autoescape=True, trim_blocks=True
     )
-    html = templates.get_template("page.html").render(title=title, sections=rendered, version=__version__)
+    html = templates.get_template("page.html").render(
+        title=title, sections=rendered, images=images, version=__version__
+    )
     path = folder / "report.html"
     path.write_text(html, encoding="utf-8")
     return path
@@ -80,6 +86,7 @@ class _Files:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.taken: set[str] = set()
+        self.drawings: dict[str, Drawing] = {}
 
     def render(self, block: Block) -> dict[str, Any]:
         match block:
@@ -98,12 +105,23 @@ class _Files:
                 }
             case Figure():
                 name = self._claim(block.name)
-                svg = save_figure(block.drawing, self.folder / "figures", name)
+                self.drawings[name] = block.drawing
                 files = [f"figures/{name}.png", f"figures/{name}.svg"]
                 files += [] if block.values is None else [self._write_table(block.values, name)]
-                return {"image": image_source(svg), "caption": block.caption, "files": files}
+                return {"image": name, "caption": block.caption, "files": files}
             case _:
                 return {"paragraph": block}
+
+    def draw(self) -> dict[str, str]:
+        """Save the figures, and give each name's image."""
+        folder = self.folder / "figures"
+        # A result's own `plot` would carry the whole result, with its data, to another process.
+        kept = {name: drawing for name, drawing in self.drawings.items() if ismethod(drawing)}
+        sent = {name: drawing for name, drawing in self.drawings.items() if name not in kept}
+        with drawing_map() as elsewhere:
+            under_way = elsewhere(save_figure, sent.values(), repeat(folder), sent)
+            saved = [*map(save_figure, kept.values(), repeat(folder), kept), *under_way]
+        return dict(zip([*kept, *sent], map(image_source, saved), strict=True))
 
     def _claim(self, name: str) -> str:
         """Names come from users' columns, which may hold slashes or differ only in case."""

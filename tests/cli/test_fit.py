@@ -29,6 +29,7 @@ def visits(tmp_path, monkeypatch):
     frame["y"] = level + frame["t"] * (2 - 4 * frame["falls"]) + rng.normal(0, 0.5, 240)
     frame["z"] = rng.normal(size=240)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("lgmix.display.processes._start_server", lambda: None)
     monkeypatch.setattr(page, "save_figure", lambda *_: Path(__file__))
     monkeypatch.setattr(page, "image_source", lambda _: "")
     frame.to_csv("visits.csv", index=False)

@@ -1,0 +1,42 @@
+import os
+from functools import partial
+from operator import call
+
+import pandas as pd
+import pytest
+
+from lgmix.display.facets import plot_lines
+from lgmix.display.processes import drawing_elsewhere, drawing_map
+from lgmix.errors import InputError
+from lgmix.report.page import Figure, Section, write_page
+
+MEANS = pd.DataFrame({"n": [1, 2, 3], "a": [1.0, 3.0, 2.0], "b": [5.0, 4.0, 4.5]})
+
+
+class Result:
+    def plot(self, backend):
+        self.drawn_in = os.getpid()
+        return plot_lines(MEANS, "a", "b", backend=backend)
+
+
+def test_other_processes_write_the_same_page_and_pass_on_errors(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "colorcet.py").write_text("open('imported', 'w')")
+    result = Result()
+    figures = [Figure(y, partial(plot_lines, MEANS, "n", y), y) for y in "ab"]
+    sections = [Section("Figures", [figures[0], Figure("own", result.plot, "own"), figures[1]])]
+    with drawing_elsewhere():
+        elsewhere = write_page("Title", sections, tmp_path / "elsewhere")
+        with pytest.raises(InputError, match="no rows"):
+            empty = Figure("empty", partial(plot_lines, MEANS.head(0), "n", "a"), "")
+            write_page("Title", [Section("Empty", [empty])], tmp_path / "empty")
+    assert result.drawn_in == os.getpid()
+    assert not (tmp_path / "imported").exists()
+    assert elsewhere.read_bytes() == write_page("Title", sections, tmp_path / "here").read_bytes()
+
+
+def test_only_the_command_starts_processes():
+    with drawing_map() as here:
+        assert list(here(call, [os.getpid])) == [os.getpid()]
+    with drawing_elsewhere(), drawing_map() as elsewhere:
+        assert list(elsewhere(call, [os.getpid])) != [os.getpid()]
