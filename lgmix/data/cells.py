@@ -165,10 +165,7 @@ class Table:
             return column
         # Among words, "None" or "na" may be a level, but NA is what R writes for a missing one.
         words = self._words(column, [*codes, "NA"] if self.typed_by_hand else codes)
-        # Elsewhere text is meant as text, unless a missing code was all that made it so.
-        if (self.typed_by_hand or words.count() < column.count()) and not words.str.match(
-            text.LEADING_ZERO
-        ).any():
+        if self._may_be_numbers(column, words, name):
             with suppress(InputError):
                 return pd.Series(self.numbers(name), index=column.index)
         if not self.typed_by_hand:
@@ -176,6 +173,16 @@ class Table:
         if text.all_match(words, "(?i:true|false)"):
             return (words.str.lower() == "true").astype("boolean")
         return _strings(words)
+
+    def _may_be_numbers(self, column: pd.Series, words: pd.Series, name: str) -> bool:
+        # Elsewhere text is meant as text, unless a missing code was all that made it so.
+        if not self.typed_by_hand and words.count() == column.count():
+            return False
+        if self.all_text and not text.all_match(
+            self._words(words.iloc[: text.SAMPLE], self._marks(name)), text.ANY_NUMBER
+        ):
+            return False
+        return not words.str.match(text.LEADING_ZERO).any()
 
     def _stacked(self, names: Sequence[str], columns: list[pd.Series] | None = None) -> pd.Series:
         columns = columns or [self.frame[name] for name in names]
@@ -197,7 +204,7 @@ class Table:
     def _holds_dates(self, column: pd.Series, name: str) -> bool:
         if column.dtype.kind in "biuf":
             return False
-        sample = column.dropna().iloc[:1000]
+        sample = column.dropna().iloc[: text.SAMPLE]
         if any(isinstance(value, date) for value in sample):
             return True
         return bool(self._words(sample, self._marks(name)).dropna().str.match(text.DATE_LIKE).any())
@@ -212,6 +219,8 @@ class Table:
                 numbers[~is_number] = self._parsed(column[~is_number], name)
                 return numbers
         words = self._words(column, self._marks(name))
+        if (plain := text.plain_numbers(words, self.spelling.decimal)) is not None:
+            return plain
         mark = self.spelling.decimal or text.decimal_mark(words)
         if mark is None and (unclear := text.marked(words.str.contains("[.,]"))).any():
             mark = self._file_decimal

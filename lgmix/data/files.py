@@ -4,20 +4,19 @@ import csv
 import io
 import re
 import zipfile
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from lgmix.data import checks, text
 from lgmix.data.cells import Spelling, Table
 from lgmix.data.checks import check_limit, counted, listed, shown
+from lgmix.data.delimited import text_cells
 from lgmix.data.export import unguarded
 from lgmix.errors import InputError
 
@@ -33,7 +32,6 @@ STATISTICAL = {
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = ",;\t| "
 HEADER_WITHIN_ROWS = 100
-CHUNK_CELLS = 100_000
 _LONE_ID = re.compile(r"[\w.,/+-]+")
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
@@ -117,7 +115,7 @@ def _workbook(path: Path, wanted: Sequence[str], spelling: Spelling, sheet: str 
     return Table(frame.infer_objects(), spelling, notes, kind="sheet")
 
 
-def _lines(path: Path) -> io.TextIOWrapper:
+def _utf_8(path: Path) -> bytes:
     from charset_normalizer import from_bytes
 
     # The first encoding that fits, since the library's own favourite reads some UTF-8 as Windows-1252.
@@ -128,12 +126,12 @@ def _lines(path: Path) -> io.TextIOWrapper:
             f"{', '.join([*SPREADSHEETS, '.parquet', *STATISTICAL])}."
         )
     decoded = min(fits, key=lambda fit: ENCODINGS.index(fit.encoding))
-    return io.TextIOWrapper(io.BytesIO(str(decoded).encode()), encoding="utf-8", newline="")
+    return str(decoded).encode()
 
 
 def _delimited(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
-    lines = _lines(path)
-    top = list(islice(lines, HEADER_WITHIN_ROWS))
+    content = _utf_8(path)
+    top = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), HEADER_WITHIN_ROWS))
     if not "".join(top).strip():
         raise InputError(f"{path.name} is empty. Give a file with a header row and data.")
     fits = {separator: _header(_top_rows(top, separator), wanted) for separator in SEPARATORS}
@@ -143,11 +141,11 @@ def _delimited(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
     separator = max(fits, key=lambda separator: (fits[separator][0][0], separator != " ", fits[separator][0]))
     *above, header = islice(_top_rows(top, separator), fits[separator][1] + 1)
     # Pass over those rows leniently, since a title may hold stray quotes. The data is then read strictly.
-    start = csv.reader(rest := chain(top, lines), delimiter=separator, skipinitialspace=True)
+    start = csv.reader(top, delimiter=separator, skipinitialspace=True)
     next(islice(start, len(above), None))
+    content = content[len("".join(top[: start.line_num]).encode()) :]
     notes: list[str] = []
-    with lines:
-        cells = _text_cells(rest, separator, len(header), start.line_num, notes)
+    cells = text_cells(content, separator, len(header), start.line_num, notes)
     frame = _tidied(cells, unguarded(pd.Series(header, dtype=text.TEXT)), above, notes)
     return Table(frame, spelling, notes, kind="comma-separated" if separator == "," else "text")
 
@@ -170,51 +168,6 @@ def _header(top: Iterable[Sequence[object]], wanted: Sequence[str]) -> tuple[tup
         if names and score[0] == len(names):
             break
     return best, position
-
-
-def _text_cells(
-    lines: Iterable[str], separator: str, width: int, before: int, notes: list[str]
-) -> pd.DataFrame:
-    """The rows below the header as stripped text, indexed by line."""
-    check_limit(width, checks.MAX_COLUMNS, "columns")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    flat: list[str] = []
-    chunks, numbers, short = [], array("q"), array("q")
-    line = before + 1
-    try:
-        for row in reader:
-            if len(row) > width and "".join(row[width:]).strip():
-                raise InputError(
-                    f"Line {line} has {len(row)} cells, but the header has {width}. Name every column, and "
-                    f"put quotes around values that hold the separator {separator!r}."
-                )
-            if 1 < len(row) < width:
-                short.append(line)
-            if row:
-                flat += row if len(row) == width else (row + [""] * width)[:width]
-                numbers.append(line)
-            if len(flat) >= CHUNK_CELLS:
-                check_limit(len(numbers), checks.MAX_ROWS, "rows")
-                check_limit(len(numbers) * width, checks.MAX_TEXT_CELLS, "cells in a text file")
-                chunks.append(pa.array(flat, pa.large_string()))
-                flat = []
-            line = before + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"Line {line} cannot be read ({error}). Check that its quotes are closed."
-        ) from error
-    chunks.append(pa.array(flat, pa.large_string()))
-    if short:
-        notes.append(
-            f"Read the last cells as missing on {counted(len(short), 'line')} shorter than the header, "
-            f"first line {short[0]}."
-        )
-    columns = {}
-    for position in range(width):
-        pieces = [chunk.take(np.arange(position, len(chunk), width)) for chunk in chunks]
-        words = pd.Series(pd.arrays.ArrowStringArray(pa.chunked_array(pieces))).str.strip().str.rstrip("\0")
-        columns[position] = unguarded(words.mask(words == ""))
-    return pd.DataFrame(columns).set_axis(np.array(numbers))
 
 
 def _tidied(

@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 from lgmix.errors import InputError
 
 TEXT = "string[pyarrow]"
+SAMPLE = 1000  # cells from which to guess what a column holds
 PLAIN_INTEGER = r"0|-?[1-9][0-9]{0,17}"
 LEADING_ZERO = r"0[0-9]+$"
 DATE_LIKE = (
@@ -54,13 +56,29 @@ def decimal_mark(words: pd.Series) -> str | None:
     return None if points == commas == 0 else "." if points >= commas else ","
 
 
+def plain_numbers(words: pd.Series, mark: str | None) -> np.ndarray | None:
+    """The usual column at a tenth of the cost of `decimal_mark` and `numbers`, or None if it needs them."""
+    mark = mark or decimal_mark(words.iloc[:SAMPLE])
+    if mark != "." and words.str.contains(".", regex=False).any():
+        return None
+    try:
+        found = _floats(words.str.replace(",", ".") if mark == "," else words)
+    except ValueError:
+        return None
+    return found if np.isfinite(found).sum() == words.count() else None  # Arrow also reads inf and nan.
+
+
 def numbers(words: pd.Series, mark: str) -> np.ndarray:
     """Correctly rounded float64, and NaN where a cell is not a number."""
     plain = words.where(matches(words, NUMBER[mark]))
     if plain.str.contains("[^0-9.eE-]" if mark == "." else "[^0-9eE-]").any():
         plain = plain.str.replace(f"[{_GROUPERS[mark]}]", "", regex=True)
         plain = plain.str.replace(",", ".").str.replace(_MINUS, "-")
-    return plain.astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan)
+    return _floats(plain)
+
+
+def _floats(words: pd.Series) -> np.ndarray:
+    return pa.array(words).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def dates(words: pd.Series, dayfirst: bool | None, cell: Callable[[np.ndarray], str]) -> pd.Series:
