@@ -79,9 +79,18 @@ def _fill_folder(study: Study, out: Path, arguments: argparse.Namespace) -> None
         if plan.missing:
             with open_client(arguments) as client:
                 began = time.monotonic()
+                if arguments.study in studies.names() and not arguments.scheduler:
+                    _compile(study, client)
                 execute(study, plan, client, folder.add)
                 print(f"Finished in {time.monotonic() - began:.1f} s", flush=True)
         write_report(out)
+
+
+def _compile(study: Study, client: Any) -> None:
+    from lgmix.studies.warm_up import warm_ups
+    from lgmix.study.compiling import compile_side_by_side
+
+    compile_side_by_side(warm_ups(study.name), client)
 
 
 def load_study(name: str) -> Study:

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +17,9 @@ import pytest
 
 from lgmix import InputError, Study, StudyError, load_results
 from lgmix.cli.run import load_study
+from lgmix.studies.warm_up import warm_ups
 from lgmix.study import cluster, remote
+from lgmix.study.compiling import compile_side_by_side
 from lgmix.study.plan import Plan
 from lgmix.study.runner import execute
 from lgmix.study.store import open_folder
@@ -107,6 +110,21 @@ def test_a_hosts_first_replication_runs_alone_on_one_thread(client):
     results = replace(STUDY, analyse=analyse).run(client=client, replications=3).sort_values("began")
     assert results["ended"].iloc[0] <= results["began"].iloc[1]
     assert set(results["threads"]) == {"1"}
+
+
+def test_compiling_jobs_run_side_by_side(client, tmp_path):
+    def meet(mine, other):
+        (tmp_path / mine).touch()
+        for _ in range(600):
+            if (tmp_path / other).exists():
+                return
+            time.sleep(0.1)
+        raise TimeoutError
+
+    compile_side_by_side([partial(meet, "a", "b"), partial(meet, "b", "a")], client)
+    assert (tmp_path / "a").exists() and (tmp_path / "b").exists()
+    compile_side_by_side(warm_ups("martin2015"), client)
+    compile_side_by_side(warm_ups("enumeration"), client)
 
 
 def test_a_programming_error_on_a_worker_names_its_place(client):
