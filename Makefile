@@ -59,8 +59,10 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lgmix needs Python 3.11+: set PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-# One stamp per extra of pyproject.toml.
+# One stamp per extra of pyproject.toml. pip would spend half its time compiling, on one core, the libraries and
+# their tests. Like pip, pass over a file that does not compile.
 $(USER_TOOLS) $(DEV_TOOLS): .venv/.installed-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing lgmix and its dependencies into .venv"
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
+	@$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	@touch $@
