@@ -21,6 +21,7 @@ from lgmix.version import __version__
 FORMAT, FORMAT_VERSION = "lgmix-fit", 1
 RECORD, PANEL = "fit.json", "panel.parquet"
 MAX_BYTES = {RECORD: 100_000_000, PANEL: MAX_FILE_BYTES}
+_COMPRESSION = {RECORD: zipfile.ZIP_DEFLATED, PANEL: zipfile.ZIP_STORED}  # Parquet has its own
 OPTIONS = {
     "KMeans": ("baseline_only",),
     "GaussianMixture": ("covariance",),
@@ -53,7 +54,7 @@ def save_fit(fit: Any, path: str | os.PathLike[str], overwrite: bool) -> None:
             with replacing(path, partial) as file, zipfile.ZipFile(file, "w") as archive:
                 for name, content in members.items():
                     # ZipInfo's fixed date gives the same fit the same bytes.
-                    archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
+                    archive.writestr(zipfile.ZipInfo(name), content, _COMPRESSION[name], 1)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 

@@ -1,6 +1,6 @@
 """The trajectory and residual figures of a fit's report. They draw samples, so their size is bounded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -73,7 +73,16 @@ def _outcomes(fit: Fit, facets_each: int) -> tuple[tuple[str, ...], str]:
 
 def residual_blocks(fit: Fit) -> list[Block]:
     outcomes, remark = _outcomes(fit, 1)
-    rows = _residuals(fit, outcomes)
+    # An outcome at a time, since a row for every observation of ten outcomes takes gigabytes.
+    digests = [_digest(rows, _MAX_POINTS // len(outcomes)) for rows in _residuals(fit, outcomes)]
+    # A figure's labels also rename levels, and an outcome may have the name of a labelled column.
+    sample, periods, quantiles = (
+        pd.concat(parts, keys=[f"{name} " for name in outcomes], names=["outcome"])
+        .reset_index("outcome")
+        .reset_index(drop=True)
+        for parts in zip(*digests, strict=True)
+    )
+    total = np.count_nonzero(~np.isnan(fit.panel.values[:, : len(outcomes)]))
     labels = {"class": "Class", "time": fit.panel.time_name, "mean": "Mean residual", "sd": "SD of residuals"}
     labels |= {
         "standard": "Residual, in SDs",
@@ -81,7 +90,6 @@ def residual_blocks(fit: Fit) -> list[Block]:
     }
     labels |= {"normal": "Normal quantile", "excess": "Residual quantile less normal"}
     style: dict[str, Any] = {"facet": "outcome", "labels": labels, "reference": 0.0}
-    sample = rows.sample(min(len(rows), _MAX_POINTS), random_state=0)
     own_effects = isinstance(fit, GrowthFit) and fit.model.random is not None
     blocks: list[Block] = [
         "A residual is the observed value less the mean of the subject's most probable class"
@@ -90,26 +98,18 @@ def residual_blocks(fit: Fit) -> list[Block]:
             "residuals_by_fitted",
             partial(plot_scatter, sample, "fitted", "standard", colour="class", **style),
             "Residuals against fitted values"
-            + f", for a sample of {len(sample):,} of {len(rows):,} observations" * (len(sample) < len(rows))
+            + f", for a sample of {len(sample):,} of {total:,} observations" * bool(len(sample) < total)
             + ". A funnel suggests unequal variances, and a slanting edge a floor or ceiling.",
         ),
     ]
-    groups = rows.groupby(["outcome", "class", "period"], observed=True)
-    periods = groups.agg(
-        time=("time", "mean"), values=("time", "size"), mean=("residual", "mean"), sd=("residual", "std")
-    )
-    usable = (periods["values"] >= _MIN_IN_PERIOD) & (periods["sd"] > 0)
-    if usable.any():
-        blocks.append(_over_time(fit, periods[usable].droplevel("period").reset_index(), style))
-    if usable.any() and isinstance(fit, LikelihoodFit):
-        # Pooling unequal variances would pass for heavy tails.
-        scaled = rows["residual"] / periods["sd"].where(usable).to_numpy()[groups.ngroup()]
+    if len(periods):
+        blocks.append(_over_time(fit, periods, style))
+    if len(periods) and isinstance(fit, LikelihoodFit):
         caption = (
             "A normal quantile plot, less its diagonal, of residuals scaled within class and period. Normal "
             "residuals lie along zero. A U shows skew; ends that fall on the left and rise on the right, "
             "heavy tails."
         )
-        quantiles = _quantiles(scaled.dropna(), rows["outcome"])
         blocks.append(
             Figure(
                 "residual_quantiles", partial(plot_scatter, quantiles, "normal", "excess", **style), caption
@@ -118,21 +118,35 @@ def residual_blocks(fit: Fit) -> list[Block]:
     return blocks
 
 
-def _residuals(fit: Fit, outcomes: tuple[str, ...]) -> pd.DataFrame:
-    rows = fit.fitted().drop(columns="id")
-    rows = rows[rows["outcome"].isin(outcomes)]
-    by_outcome = rows.groupby("outcome", observed=True)
-    few = len(fit.panel.occasions) <= 2 * _PERIODS
-    rows = rows.assign(
-        standard=rows["residual"] / by_outcome["residual"].transform("std"),
-        period=rows["time"] if few else pd.cut(rows["time"], _PERIODS, labels=False),
-        # A figure's labels also rename levels, and an outcome may have the name of a labelled column.
-        outcome=rows["outcome"].cat.rename_categories(lambda name: f"{name} "),
+def _residuals(fit: Fit, outcomes: tuple[str, ...]) -> Iterator[pd.DataFrame]:
+    panel, means = fit.panel, fit._fitted()
+    few = len(panel.occasions) <= 2 * _PERIODS
+    visits = {"class": fit.assigned[panel.subject] + 1, "time": panel.time}
+    visits["period"] = panel.time if few else pd.cut(panel.time, _PERIODS, labels=False)
+    for observed, fitted in zip(panel.values.T[: len(outcomes)], means.T, strict=False):
+        residual = observed - fitted
+        if len(outcomes) > 1:  # The facets share an x axis.
+            fitted = (pd.Series(fitted) - np.nanmean(observed)) / pd.Series(observed).std()
+        yield pd.DataFrame({**visits, "fitted": fitted, "residual": residual}, copy=False)[
+            ~np.isnan(observed)
+        ]
+
+
+def _digest(rows: pd.DataFrame, points: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Of one outcome's residuals: a sample, their moments by class and period, and quantiles."""
+    sample = rows.sample(min(len(rows), points), random_state=np.random.default_rng(0))
+    groups = rows.groupby(["class", "period"])
+    periods = groups.agg(
+        time=("time", "mean"), values=("time", "size"), mean=("residual", "mean"), sd=("residual", "std")
     )
-    if len(outcomes) > 1:  # The facets share an x axis.
-        centre, spread = (by_outcome["observed"].transform(name) for name in ("mean", "std"))
-        rows["fitted"] = (rows["fitted"] - centre) / spread
-    return rows
+    usable = (periods["values"] >= _MIN_IN_PERIOD) & (periods["sd"] > 0)
+    # Pooling unequal variances would pass for heavy tails.
+    scaled = rows["residual"] / periods["sd"].where(usable).to_numpy()[groups.ngroup()]
+    return (
+        sample.assign(standard=sample["residual"] / rows["residual"].std()),
+        periods[usable].droplevel("period").reset_index(),
+        _quantiles(scaled.dropna()),
+    )
 
 
 def _over_time(fit: Fit, periods: pd.DataFrame, style: dict[str, Any]) -> Figure:
@@ -152,13 +166,10 @@ def _over_time(fit: Fit, periods: pd.DataFrame, style: dict[str, Any]) -> Figure
     )
 
 
-def _quantiles(scaled: pd.Series, outcomes: pd.Series) -> pd.DataFrame:
-    parts = []
-    for outcome, residuals in scaled.groupby(outcomes, observed=True):
-        count = len(residuals)
-        reach = ndtri(0.5 / count)  # Even steps in the normal quantile keep the tails.
-        ranks = np.unique((count * ndtr(np.linspace(reach, -reach, _QUANTILES))).astype(int))
-        normal = ndtri((ranks + 0.5) / count)
-        excess = np.sort(residuals)[ranks] - normal
-        parts.append(pd.DataFrame({"outcome": outcome, "normal": normal, "excess": excess}))
-    return pd.concat(parts)
+def _quantiles(scaled: pd.Series) -> pd.DataFrame:
+    if not (count := len(scaled)):
+        return pd.DataFrame(columns=["normal", "excess"], dtype=float)
+    reach = ndtri(0.5 / count)  # Even steps in the normal quantile keep the tails.
+    ranks = np.unique((count * ndtr(np.linspace(reach, -reach, _QUANTILES))).astype(int))
+    normal = ndtri((ranks + 0.5) / count)
+    return pd.DataFrame({"normal": normal, "excess": np.sort(scaled)[ranks] - normal})
