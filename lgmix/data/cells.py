@@ -141,7 +141,13 @@ class Table:
                 (stacked / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan).reshape(-1, len(names))
             )
         if stacked.dtype.kind != "M" and not self._holds_dates(stacked, names[0]):
-            return np.column_stack([self.numbers(name) for name in names]) + 0.0  # -0.0 is no other time
+            times = np.column_stack([self.numbers(name) for name in names])
+            if self.typed_by_hand and _like_excel_dates(times):
+                self.notes.append(
+                    "Time is read as plain numbers, but looks like Excel's count of days since 1900. If it "
+                    "holds dates, format them as dates to get years since the first visit."
+                )
+            return times + 0.0  # -0.0 is no other time
         if stacked.dtype.kind == "M":
             dates = pd.to_datetime(stacked, utc=True)
         else:
@@ -269,6 +275,12 @@ class Table:
 def as_numbers(codes: Sequence[str]) -> np.ndarray:
     """NaN for a code that is a word."""
     return pd.to_numeric([code.replace(",", ".") for code in codes], errors="coerce")
+
+
+def _like_excel_dates(times: np.ndarray) -> bool:
+    """From 1982 to 2050. Ages in days mostly lie below."""
+    known = times[~np.isnan(times)]
+    return bool(known.size and known.min() >= 30_000 and known.max() <= 55_000)
 
 
 def _holds_text(column: pd.Series) -> bool:

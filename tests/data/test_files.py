@@ -118,6 +118,12 @@ def test_dates(first, second, options, read):
     assert panel.notes[-1] == "Time is in years of 365.25 days since 2024-02-01."
 
 
+def test_excels_day_numbers_stay_numbers_with_a_note(read):
+    panel = read("id,t,y\n1,43831,1\n1,44197,2\n")
+    assert panel.time.tolist() == [43831, 44197] and "Excel" in panel.notes[0]
+    assert not read("id,t,y\n1,24000,1\n1,31000,2\n").notes
+
+
 def test_one_date_can_settle_the_order_of_day_and_month(read):
     assert read("id,t,y\n1,01.02.2024,1\n1,13.02.2024,2\n").time_origin == pd.Timestamp("2024-02-01")
 
