@@ -4,12 +4,13 @@ Maximises sum_i log sum_k softmax(B x_i)_k P(assigned_i | latent = k) over B, wh
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
-from scipy.special import log_softmax, logsumexp, ndtr
+from scipy.special import ndtr, softmax
 
 from lgmix.errors import FitError, InputError
 from lgmix.inference.three_step import ThreeStepResult, assign
@@ -17,6 +18,7 @@ from lgmix.inference.wald import wald_columns, wald_test
 
 MAX_COLUMNS = 200
 MAX_ITERATIONS = 200
+_SUBJECTS_AT_ONCE = 4096
 # Less information than this is a standard error of over 100 logits per standard deviation of a predictor.
 FLAT_INFORMATION = 1e-4
 
@@ -42,7 +44,9 @@ def class_predictors(
     observed = ~np.isnan(design).any(axis=1)
     assignment = assign(posterior, observed)
     whitened, to_user_units = _whiten(design[observed], names)
-    coefficients, information, converged = _maximise(whitened, assignment.error_matrix.T[assignment.labels])
+    coefficients, information, converged = _maximise(
+        whitened, assignment.error_matrix.take(assignment.labels, axis=1)
+    )
 
     n_logits = len(assignment.error_matrix) - 1
     transform = np.kron(np.eye(n_logits), to_user_units)
@@ -115,40 +119,48 @@ def _whiten(design: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, np.nd
 def _maximise(design: np.ndarray, emission: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
     """The coefficients ((K - 1) c,), their observed information, and whether the score vanished.
 
-    `emission` (n, K) is the probability of each subject's assignment under each latent class.
+    `emission` (K, n) is the probability of each subject's assignment under each latent class.
     """
     from scipy.optimize import minimize
 
     n_subjects, n_columns = design.shape
-    with np.errstate(divide="ignore"):
-        log_emission = np.log(emission)
+    terms = np.ascontiguousarray(design.T)
 
-    def probabilities(coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    @lru_cache(maxsize=1)  # The loss and the information are asked for at the same points.
+    def probabilities(coefficients: bytes) -> tuple[float, np.ndarray, np.ndarray]:
         """The log-likelihood, and the chances of classes 2..K before and after seeing the assignment."""
-        logits = design @ coefficients.reshape(-1, n_columns).T
-        log_prior = log_softmax(np.column_stack([np.zeros(n_subjects), logits]), axis=1)
-        log_joint = log_prior + log_emission
-        loglik = logsumexp(log_joint, axis=1, keepdims=True)
-        return loglik.sum(), np.exp(log_prior[:, 1:]), np.exp(log_joint[:, 1:] - loglik)
+        logits = np.vstack([np.zeros(n_columns), np.frombuffer(coefficients).reshape(-1, n_columns)]) @ terms
+        prior = softmax(logits, axis=0)
+        joint = prior * emission
+        likelihoods = joint.sum(axis=0) + np.finfo(float).tiny
+        return np.log(likelihoods).sum(), prior[1:], joint[1:] / likelihoods
 
     def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        loglik, prior, updated = probabilities(coefficients)
-        return -loglik, ((prior - updated).T @ design).ravel()
+        loglik, prior, updated = probabilities(coefficients.tobytes())
+        return -loglik, ((prior - updated) @ design).ravel()
 
-    def logit_information(chances: np.ndarray) -> np.ndarray:
-        weighted = chances[:, :, None] * design[:, None, :]
-        stacked = weighted.reshape(n_subjects, -1)
-        return block_diag(*(design.T @ weighted.transpose(1, 0, 2))) - stacked.T @ stacked
+    def logit_information(chances: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        weighted = chances[:, None, :] * terms
+        stacked = weighted.reshape(-1, terms.shape[1])
+        return block_diag(*(weighted @ terms.T)) - stacked @ stacked.T
 
     def information(coefficients: np.ndarray) -> np.ndarray:
         """That of known classes, less what is lost by seeing only the assignments."""
-        _, prior, updated = probabilities(coefficients)
-        return logit_information(prior) - logit_information(updated)
+        _, prior, updated = probabilities(coefficients.tobytes())
+        chunks = [
+            np.s_[:, first : first + _SUBJECTS_AT_ONCE] for first in range(0, n_subjects, _SUBJECTS_AT_ONCE)
+        ]
+        result = np.zeros((len(coefficients), len(coefficients)))
+        for chunk in chunks:
+            result += logit_information(prior[chunk], terms[chunk]) - logit_information(
+                updated[chunk], terms[chunk]
+            )
+        return result
 
     # The tolerance is tight so that a separated fit runs on until its likelihood is plainly flat.
     result = minimize(
         loss_and_gradient,
-        np.zeros((emission.shape[1] - 1) * n_columns),
+        np.zeros((len(emission) - 1) * n_columns),
         jac=True,
         hess=information,
         method="trust-exact",

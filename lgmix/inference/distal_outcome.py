@@ -30,13 +30,19 @@ def distal_outcome(posterior: ArrayLike, values: pd.Series) -> ThreeStepResult:
     outcome, categories = _encode(values[observed].infer_objects(), name)
     n_classes, n_columns = len(assignment.error_matrix), outcome.shape[1]
 
-    weights = np.linalg.inv(assignment.error_matrix)[assignment.labels]
-    weights /= weights.sum(axis=0)
-    means = weights.T @ outcome  # (K, columns)
-    influence = weights[:, :, None] * (outcome[:, None, :] - means)  # (n, K, columns)
+    # An influence is linear in [1, outcome], so that matrix's triangular factor can stand for the subjects
+    # who are assigned to a class: a few rows with the same cross-products.
+    groups = [outcome[assignment.labels == k] for k in range(n_classes)]
+    factors = [np.linalg.qr(np.column_stack([np.ones(len(group)), group]), mode="r") for group in groups]
+    sizes, rows = np.bincount(assignment.labels), np.concatenate(factors)
+    weights = np.linalg.inv(assignment.error_matrix)
+    weights /= sizes @ weights
+    means = weights.T @ np.array([group.sum(axis=0) for group in groups])  # (K, columns)
+    weights = weights.repeat([len(factor) for factor in factors], axis=0)
+    influence = weights[:, :, None] * (rows[:, None, 1:] - rows[:, :1, None] * means)  # (rows, K, columns)
     # Where a class is certain and its outcome constant, rounding error must not pass for variance.
     influence[:, np.abs(influence).sum(axis=0) < 1e-9 * outcome.std(axis=0)] = 0
-    too_small = np.bincount(assignment.labels) < MIN_ASSIGNED
+    too_small = sizes < MIN_ASSIGNED
     influence[:, too_small] = np.nan
 
     classes = np.arange(1, n_classes + 1)
@@ -109,6 +115,6 @@ def _encode(values: pd.Series, name: str) -> tuple[np.ndarray, list[object]]:
 
 
 def _sandwich(influence: np.ndarray) -> np.ndarray:
-    """The covariance of estimates, in flattened order, from each subject's influence on them."""
+    """The covariance of estimates, in flattened order, from the rows' influence on them."""
     flat = influence.reshape(len(influence), -1)
     return flat.T @ flat

@@ -148,14 +148,17 @@ class Fit(ABC):
     def fitted(self) -> pd.DataFrame:
         """A row per observation: id, time, outcome, class, observed, fitted and residual."""
         panel, fitted = self.panel, self._fitted()
-        row, outcome = np.nonzero(~np.isnan(panel.values))
-        columns = {"id": panel.ids[panel.subject[row]], "time": panel.time[row]}
+        seen = ~np.isnan(panel.values)
+        row, outcome = np.nonzero(seen)
+        subject = panel.subject[row]
+        columns = {"id": panel.ids[subject], "time": panel.time[row]}
         columns |= {
             "outcome": pd.Categorical.from_codes(outcome, panel.outcome_names),
-            "class": self.assigned[panel.subject[row]] + 1,
+            "class": (self.assigned + 1)[subject],
         }
-        observed, fitted = panel.values[row, outcome], fitted[row, outcome]
-        return pd.DataFrame(columns | {"observed": observed, "fitted": fitted, "residual": observed - fitted})
+        observed, fitted = panel.values[seen], fitted[seen]
+        columns |= {"observed": observed, "fitted": fitted, "residual": observed - fitted}
+        return pd.DataFrame(columns, copy=False)
 
     def table_row(self) -> dict[str, Any]:
         """This fit's line of a selection table."""
