@@ -5,26 +5,23 @@ from collections.abc import Callable
 import numpy as np
 
 from lgmix.kernels.jit import Floats
-from lgmix.kernels.threads import map_calls
 
 _STEP = 1e-5  # The parameters are standardised.
 _FLAT = 1e-2  # Less information than this is a standard error of over ten standard deviations.
 
 
-def jacobian(function: Callable[[Floats], Floats], point: Floats, work: float = 0.0) -> Floats:
+def jacobian(function: Callable[[Floats], Floats], point: Floats) -> Floats:
     """By central differences, with the parameters on the last axis."""
-    moves = list(_STEP * np.eye(len(point)))
-    columns = map_calls(
-        lambda move: (function(point + move) - function(point - move)) / (2 * _STEP), moves, work
-    )
-    return np.stack(columns, axis=-1)
+    moves = _STEP * np.eye(len(point))
+    slopes = np.array([(function(point + move) - function(point - move)) / (2 * _STEP) for move in moves])
+    return np.moveaxis(slopes, 0, -1)
 
 
 class Information:
-    """The curvature of the log-likelihood at its maximum, from its analytic gradient."""
+    """The curvature of the log-likelihood at its maximum."""
 
-    def __init__(self, gradient: Callable[[Floats], Floats], point: Floats, work: float) -> None:
-        hessian = np.nan_to_num(jacobian(gradient, point, work))
+    def __init__(self, hessian: Floats) -> None:
+        hessian = np.nan_to_num(hessian)
         curvatures, directions = np.linalg.eigh(-(hessian + hessian.T) / 2)
         curved = curvatures > _FLAT + 1e-10 * curvatures[-1]
         self._root, self._flat = directions[:, curved] / np.sqrt(curvatures[curved]), directions[:, ~curved]

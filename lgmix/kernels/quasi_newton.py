@@ -10,14 +10,25 @@ from typing import Any
 import numpy as np
 
 from lgmix.kernels.em import COLLAPSED, CONVERGED, RUNNING
-from lgmix.kernels.jit import Floats, Ints, routine, template
-from lgmix.kernels.linalg import add_scaled, copy, inner, invert
+from lgmix.kernels.jit import Floats, Ints, inlined, kernel, template
+from lgmix.kernels.linalg import inner, invert
 
 _GUIDED_STEPS = 3  # M-steps under a start's posterior, before the model supplies its own
 _LONGEST = 1.5  # Parameters are standardised, so a longer step is a leap in the dark.
 
 
-@routine
+@inlined
+def _apply(symmetric: Floats, vector: Floats, image: Floats) -> None:
+    """As a sum of rows, which vectorises where inner products would not."""
+    for j in range(len(vector)):
+        image[j] = 0.0
+    for i in range(len(vector)):
+        factor = vector[i]
+        for j in range(len(vector)):
+            image[j] += factor * symmetric[i, j]
+
+
+@kernel
 def _learn(
     inverse: Floats, direction: Floats, length: float, old: Floats, new: Floats, spare: Floats
 ) -> None:
@@ -28,8 +39,7 @@ def _learn(
     trust = 1.0 if seen >= 0.2 * expected else 0.8 * expected / (expected - seen)
     for j in range(len(old)):
         change[j] = trust * (old[j] - new[j]) + (1 - trust) * length * old[j]
-    for j in range(len(old)):
-        image[j] = inner(inverse[j], change)
+    _apply(inverse, change, image)
     curvature = inner(direction, change)
     stretch = (length + inner(change, image) / curvature) / curvature
     for i in range(len(old)):
@@ -38,14 +48,35 @@ def _learn(
             inverse[i, j] += along * direction[j] - across * image[j]
 
 
-@routine
-def _aim(inverse: Floats, gradient: Floats, direction: Floats) -> float:
-    """Write the step's direction and return how much of it to try."""
+@kernel
+def _invert(information: Floats) -> bool:
+    """In place. Most parameters of a large model come last and stand alone on the diagonal."""
+    coupled = 0
+    for i in range(len(information)):
+        for j in range(i):
+            if information[i, j] != 0.0:
+                coupled = i + 1
+    for i in range(coupled, len(information)):
+        if not information[i, i] > 0.0:
+            return False
+        information[i, i] = 1.0 / information[i, i]
+    return not math.isnan(invert(information, coupled))
+
+
+@kernel
+def _aim(inverse: Floats, gradient: Floats, direction: Floats) -> tuple[float, float]:
+    """Write the step's direction. Returns how much of it to try, and the slope along it."""
     largest = _LONGEST
+    _apply(inverse, gradient, direction)
     for j in range(len(gradient)):
-        direction[j] = inner(inverse[j], gradient)
         largest = max(largest, abs(direction[j]))
-    return _LONGEST / largest
+    return _LONGEST / largest, inner(gradient, direction)
+
+
+@kernel
+def _move(source: Floats, length: float, direction: Floats, target: Floats) -> None:
+    for j in range(len(source)):
+        target[j] = source[j] + length * direction[j] if length else source[j]
 
 
 @template
@@ -56,8 +87,10 @@ def ascend(
     guides: Floats,
     max_steps: int,
     tolerance: float,
-) -> tuple[Floats, Ints, Floats]:
-    """Improve each row of `points` in place. Returns their objectives, states and the last gradient.
+) -> tuple[Floats, Ints]:
+    """Improve each row of `points` in place. Returns their objectives and states.
+
+    It calls nothing but kernels, so Python can run it too, with an `evaluate` that uses threads.
 
     `evaluate(context, point, guide, gradient, information)` returns the objective and whether the point
     has collapsed. A `guide` that is not empty replaces the posterior; an empty `information` is skipped.
@@ -69,7 +102,7 @@ def ascend(
     trial, gradient, new_gradient, direction = vectors[0], vectors[1], vectors[2], vectors[3]
     for start in range(len(points)):
         point, guide = points[start], guides[start : start + 1]
-        copy(point, trial)
+        _move(point, 0.0, direction, trial)
         best, length, promise = -math.inf, 0.0, 0.0
         state, steps, calm, age = RUNNING, 0, 0, 0  # age: steps since the information was computed
         while state == RUNNING and steps < max_steps:
@@ -86,21 +119,19 @@ def ascend(
                 else:
                     shortfall = length * promise - (objective - best)
                     length *= min(max(0.5 * length * promise / shortfall, 0.1), 0.5) if shortfall > 0 else 0.1
-            elif collapsed or not math.isfinite(objective) or (not age and math.isnan(invert(inverse, size))):
+            elif collapsed or not math.isfinite(objective) or (not age and not _invert(inverse)):
                 best, state = -math.inf, COLLAPSED
             else:
                 if age:
                     _learn(inverse, direction, length, gradient, new_gradient, vectors[4:])
                 gain = objective - best
                 best, age = (-math.inf, 0) if guided else (objective, age + 1)
-                copy(trial, point)
-                copy(new_gradient, gradient)
-                length = _aim(inverse, gradient, direction)
-                promise = inner(gradient, direction)
+                _move(trial, 0.0, direction, point)
+                _move(new_gradient, 0.0, direction, gradient)
+                length, promise = _aim(inverse, gradient, direction)
                 calm = calm + 1 if max(promise, gain) <= tolerance else 0
                 if not guided and (calm == 3 or promise <= 1e-6 * tolerance):
                     state = CONVERGED
-            copy(point, trial)
-            add_scaled(trial, length, direction)
+            _move(point, length, direction, trial)
         objectives[start], states[start] = best, state
-    return objectives, states, new_gradient
+    return objectives, states

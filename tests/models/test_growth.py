@@ -8,6 +8,8 @@ from scipy import stats
 
 from analyses.interval_coverage import coverage
 from lgmix import GrowthMixture, Panel
+from lgmix.kernels import threads
+from lgmix.models.growth import general, hessian
 from tests import naive
 from tests.models.samples import assert_maximum, growth
 
@@ -190,6 +192,34 @@ def test_the_balanced_and_general_routes_agree(slope_sd, seed, singular):
     assert ("boundary" in fast.flags) == ("boundary" in general.flags) == singular
     assert_allclose(fast.params["estimate"], general.params["estimate"], atol=1e-3)
     assert_allclose(fast.params["std_error"], general.params["std_error"], rtol=0.02, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["free-class_occasion", "covariates", "latent basis with all options"])
+def test_a_fit_in_parts_is_the_whole_fit_on_any_number_of_threads(name, monkeypatch):
+    model, panel = CASES[name][0], growth(n=1100).panel
+    whole = model.fit(panel, 2)
+    expected = whole.params, whole.random_effects()
+    monkeypatch.setattr(general, "_WORK_OF_A_PART", 1)
+    monkeypatch.setattr(general, "ROWS_AT_ONCE", 500)
+    monkeypatch.setattr(hessian, "_SUBJECTS_AT_ONCE", 100)
+    monkeypatch.setattr(threads, "_WORTH_THREADS", 0)
+    results = []
+    for count in ("1", "3"):
+        monkeypatch.setenv("OMP_NUM_THREADS", count)
+        fit = model.fit(panel, 2)
+        assert fit.loglik == pytest.approx(whole.loglik, abs=1e-5)
+        results.append((fit.params, fit.random_effects()))
+    for one, three, undivided in zip(*results, expected, strict=True):
+        pd.testing.assert_frame_equal(one, three, check_exact=True)
+        pd.testing.assert_frame_equal(one, undivided, atol=1e-3)
+
+
+def test_remembered_designs_are_not_shared_between_different_visits():
+    model = GrowthMixture("poly(time, 2)")
+    for data in (growth(gaps=False), growth(gaps=False, n=200), growth(gaps=False, times=UNEVEN)):
+        fit = model.fit(data.panel, 1)
+        assert_allclose(fit.curves()["estimate"], fit.curves(data.panel.occasions)["estimate"])
+        assert fit.loglik == pytest.approx(GrowthMixture(QUADRATIC).fit(data.panel, 1).loglik, abs=1e-4)
 
 
 def test_intervals_cover_in_a_short_run_of_the_coverage_study():

@@ -16,10 +16,12 @@ from lgmix.data.formula import Design, columns_used, quote
 from lgmix.data.panel import Panel
 from lgmix.errors import InputError
 from lgmix.kernels.jit import Floats, Ints
+from lgmix.kernels.threads import map_calls
 
 TIME = "<time>"  # Stands for the panel's time column.
 MAX_OCCASIONS = 200  # where each has a parameter
 MAX_TERMS = 100
+ROWS_AT_ONCE = 1 << 15  # They stay in the processor's cache.
 _MOST_REMEMBERED = 64
 _remembered: dict[Hashable, Designs] = {}
 
@@ -85,6 +87,9 @@ class Designs:
         if random is not None and random != trajectory.formula:
             self.random = Design.learn(random, panel, role="random")
         self.random_names = self.random.names if self.random else ()
+        # The kernels' rows hold Z only where W does not begin with it.
+        q = len(self.random_names)
+        self.first_mean = 0 if self.random_names == self.mean_names[:q] else q
         self.membership = None
         if model.membership:
             table = panel.subject_table(columns_used(model.membership, panel))
@@ -160,9 +165,11 @@ class Designs:
     def matrices(self, data: Panel | pd.DataFrame) -> tuple[Floats, Floats]:
         """Z and [W, X], in the user's units."""
         mean = self.mean.matrix(data)
-        if self.random is self.mean:
-            return mean, mean
-        return self.random.matrix(data) if self.random else mean[:, :0], mean[:, self._mean_order]
+        if self._mean_order != sorted(self._mean_order):
+            mean = mean[:, self._mean_order]
+        if self.random and self.first_mean:
+            return self.random.matrix(data), mean
+        return mean[:, : len(self.random_names)], mean
 
     def subject_terms(self, panel: Panel) -> Floats:
         if not self.membership:
@@ -172,10 +179,8 @@ class Designs:
     def _bases(self, random: Floats, mean: Floats) -> tuple[Floats, Floats]:
         role = "trajectory" if len(self.mean_names) == self.n_own else "trajectory and common"
         basis = orthonormal_basis(mean, self.mean_names, role)
-        if random is mean:
-            return basis, basis
-        if not self.random:
-            return np.zeros((0, 0)), basis
+        if not self.first_mean:
+            return basis[: random.shape[1], : random.shape[1]], basis
         return orthonormal_basis(random, self.random_names, "random"), basis
 
     @cached_property
@@ -188,10 +193,18 @@ class Designs:
         membership = np.ones((1, 1))
         if self.membership:
             membership = orthonormal_basis(self.subject_terms(panel), self.membership_names, "membership")
-        values, terms = panel.values.reshape(-1, len(mean)), mean @ basis
-        offset = np.ones(len(values)) @ (values @ terms) / values.size
-        residuals = values - terms @ offset
-        scale = math.sqrt(np.vdot(residuals, residuals) / values.size)
+        values = panel.values.reshape(-1, len(mean))
+        pieces = [slice(first, first + ROWS_AT_ONCE) for first in range(0, len(mean), ROWS_AT_ONCE)]
+
+        def cross(piece: slice) -> Floats:
+            return np.ones(len(values)) @ values[:, piece] @ (mean[piece] @ basis)
+
+        def squares(piece: slice) -> float:
+            residuals = values[:, piece] - mean[piece] @ basis @ offset
+            return float(np.vdot(residuals, residuals))
+
+        offset = np.asarray(sum(map_calls(cross, pieces, 10 * mean.size))) / values.size
+        scale = math.sqrt(sum(map_calls(squares, pieces, 10 * mean.size)) / values.size)
         if not scale > 1e-12 * abs(offset).max():
             raise InputError(
                 f"{panel.outcome_names[0]!r} is constant, or the formulas fit it exactly. Check the outcome."
@@ -205,13 +218,15 @@ class Designs:
             units.mean[self.mean_time].sum(axis=0),
         )
         span = np.ptp(self.occasions) if self.model.latent_basis else 0.0
-        return span * np.concatenate([in_random, in_mean, [-in_mean @ units.offset / units.scale]])
+        return span * np.concatenate(
+            [in_random[: self.first_mean], in_mean, [-in_mean @ units.offset / units.scale]]
+        )
 
-
-def standard_rows(units: Units, random: Floats, mean: Floats, outcome: Floats | float) -> Floats:
-    """The kernels' rows, transposed: (Z, W, X, y) by visits."""
-    q, rows = random.shape[1], np.empty((random.shape[1] + mean.shape[1] + 1, len(mean)))
-    np.matmul(units.random.T, random.T, out=rows[:q])
-    np.matmul(units.mean.T, mean.T, out=rows[q:-1])
-    rows[-1] = (outcome - units.offset @ rows[q:-1]) / units.scale
-    return rows
+    def standard_rows(self, units: Units, random: Floats, mean: Floats, outcome: Floats | float) -> Floats:
+        """The kernels' rows, transposed: (Z, W, X, y) by visits."""
+        first = self.first_mean
+        rows = np.empty((first + mean.shape[1] + 1, len(mean)))
+        np.matmul(units.random.T[:first], random.T, out=rows[:first])
+        np.matmul(units.mean.T, mean.T, out=rows[first:-1])
+        rows[-1] = (outcome - units.offset @ rows[first:-1]) / units.scale
+        return rows

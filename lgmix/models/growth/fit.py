@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 
 from lgmix.data.panel import Panel
 from lgmix.display.summary import Summary
 from lgmix.inference.information import Information, jacobian
+from lgmix.kernels.blas import serial_blas
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.mixture import Mixture
 from lgmix.models.fit import LikelihoodFit
 from lgmix.models.growth.balanced import is_balanced
-from lgmix.models.growth.designs import Designs, Units, designs_of, standard_rows
+from lgmix.models.growth.designs import Designs, Units, designs_of
 from lgmix.models.growth.general import GeneralProblem, shape_of
+from lgmix.models.growth.hessian import hessian
 from lgmix.models.growth.parameters import Parameters, pack, unpack
-from lgmix.models.growth.reported import Reported, reported, table_of
+from lgmix.models.growth.reported import Reported, reported, table_of, user_bases
 from lgmix.models.tidy import curve_table
 from lgmix.models.typical import typical_visits
 
@@ -39,14 +42,18 @@ class GrowthFit(LikelihoodFit):
     estimates: GrowthEstimates
 
     @cached_property
+    @serial_blas()
     def params(self) -> pd.DataFrame:
         terms = self._designs.subject_terms(self.panel) @ self.estimates.units.membership
-        profiles = (
-            np.unique(terms, axis=0, return_counts=True) if terms.shape[1] > 1 else (terms[:1], np.ones(1))
-        )
+        profiles = np.ascontiguousarray(terms.T) if terms.shape[1] > 1 else np.ones((1, 1))
+
+        @cache  # Most parameters leave the logits alone, and this passes over all subjects.
+        def shares(logits: bytes) -> Floats:
+            return softmax(np.frombuffer(logits).reshape(self.n_classes, -1) @ profiles, axis=0).mean(axis=1)
 
         def quantities(point: Floats) -> Reported:
-            return reported(self._unpack(point), self.estimates.units, self._designs, *profiles)
+            found = self._unpack(point)
+            return reported(found, self.estimates.units, self._designs, shares(found.logits.tobytes()))
 
         values = quantities(self._point)
         slopes = jacobian(
@@ -91,7 +98,7 @@ class GrowthFit(LikelihoodFit):
             found = self._unpack(point)
             scored = self._scored(rows, times, found)
             return self.estimates.units.scale * (
-                found.means @ scored[found.factors.shape[1] : -1] - scored[-1]
+                found.means @ scored[self._designs.first_mean : -1] - scored[-1]
             )
 
         variances = self._information.variances(jacobian(means, self._point))
@@ -102,34 +109,8 @@ class GrowthFit(LikelihoodFit):
 
         `averaged` gives the mean of the deviations from every class's curve, weighted by the posterior.
         """
-        if self._designs.grid and is_balanced(self._designs, self.panel):
-            weights = self.probabilities if averaged else np.eye(self.n_classes)[self.assigned]
-            effects = self._balanced_effects(self._designs.grid[1], weights)
-        elif averaged:
-            weights = self.probabilities.T[:, :, None]
-            effects = (
-                np.sum(
-                    [
-                        share * self._effects(np.full_like(self.assigned, k))
-                        for k, share in enumerate(weights)
-                    ],
-                    axis=0,
-                )
-                @ self._reported.random_basis.T
-            )
-        else:
-            effects = self._effects(self.assigned) @ self._reported.random_basis.T
+        effects = self._effects(averaged) @ self._random_basis.T
         return pd.DataFrame(effects, self.panel.ids, self._designs.random_index.view(), copy=False)
-
-    def _balanced_effects(self, terms: Floats, weights: Floats) -> Floats:
-        """All subjects and classes share one map from residuals to effects."""
-        found, units = self.estimates.parameters, self.estimates.units
-        terms = terms @ units.mean
-        loadings, factor = terms @ found.factors[0], found.factors[0]
-        inner = loadings.T @ loadings + math.exp(found.log_noise[0, 0]) * np.eye(len(factor))
-        gain = np.linalg.solve(inner, loadings.T).T @ (units.random @ factor).T
-        curves = (units.offset + units.scale * found.means) @ terms.T
-        return self.panel.values.reshape(-1, len(terms)) @ gain - weights @ (curves @ gain)
 
     def mixture(self, times: ArrayLike | None = None) -> Mixture:
         """The distribution of a subject's outcomes at these times or the occasions, at typical covariates."""
@@ -141,7 +122,7 @@ class GrowthFit(LikelihoodFit):
         covariances = loadings @ loadings.mT + noise[:, :, None] * np.eye(len(times))
         return Mixture(
             np.ones(self.panel.n_subjects) @ self.probabilities / self.panel.n_subjects,
-            scale * (found.means @ rows[q:-1] - rows[-1]),
+            scale * (found.means @ rows[self._designs.first_mean : -1] - rows[-1]),
             scale**2 * covariances,
         )
 
@@ -157,7 +138,7 @@ class GrowthFit(LikelihoodFit):
         if not matrices or given is not None or covariates:
             visits = typical_visits(panel, [*self.model.columns(panel), *covariates], times)
             matrices = self._designs.matrices(visits.assign(**covariates))
-        return times, standard_rows(self.estimates.units, *matrices, 0.0)
+        return times, self._designs.standard_rows(self.estimates.units, *matrices, 0.0)
 
     @cached_property
     def _designs(self) -> Designs:
@@ -171,15 +152,14 @@ class GrowthFit(LikelihoodFit):
         return unpack(point, shape_of(self._designs), self.n_classes)
 
     @property
-    def _reported(self) -> Reported:
-        units = self.estimates.units
-        return reported(self.estimates.parameters, units, self._designs, units.membership[:1], np.ones(1))
+    def _random_basis(self) -> Floats:
+        return user_bases(self.estimates.parameters, self.estimates.units, self._designs)[1]
 
     @cached_property
+    @serial_blas()
     def _information(self) -> Information:
         problem = GeneralProblem.of(self._designs, self.estimates.units, self.panel)
-        work = 2 * self.n_params * self.n_classes * problem.n_subjects * problem.cost
-        return Information(lambda point: problem.gradient(point, self.n_classes), self._point, work)
+        return Information(hessian(problem, self._point, self.n_classes))
 
     def _evaluate(self, panel: Panel) -> tuple[float, Floats]:
         problem = GeneralProblem.of(self._designs, self.estimates.units, panel)
@@ -199,60 +179,59 @@ class GrowthFit(LikelihoodFit):
             self._designs.time_column(self.estimates.units), found.scores[self._occasion(times)]
         )
 
-    def _visits(self, panel: Panel, classes: Ints) -> tuple[Floats, Floats, Floats]:
-        """Z (q, rows), and each row's residual from its class's curve and residual variance."""
-        found, of_row = self.estimates.parameters, classes[panel.subject]
-        rows = standard_rows(self.estimates.units, *self._designs.matrices(panel), panel.values[:, 0])
-        rows, q = self._scored(rows, panel.time, found), found.factors.shape[1]
-        residuals = rows[-1] - sum(
-            term * means[of_row] for term, means in zip(rows[q:-1], found.means.T, strict=True)
-        )
-        return rows[:q], residuals, np.exp(found.log_noise)[of_row, self._occasion(panel.time)]
+    def _effects(self, averaged: bool) -> Floats:
+        """(N, q) in the kernels' units: Psi Z'V^-1 r, weighted over the classes."""
+        found, units, grid = self.estimates.parameters, self.estimates.units, self._designs.grid
+        weights = self.probabilities if averaged else np.eye(self.n_classes)[self.assigned]
+        if grid and is_balanced(self._designs, self.panel):  # One map from residuals serves everyone.
+            terms, factor = grid[1] @ units.mean, found.factors[0]
+            loadings = terms @ factor
+            inner = loadings.T @ loadings + math.exp(found.log_noise[0, 0]) * np.eye(len(factor))
+            gain = np.linalg.solve(inner, loadings.T).T @ factor.T / units.scale
+            curves = (units.offset + units.scale * found.means) @ terms.T
+            return self.panel.values.reshape(-1, len(terms)) @ gain - weights @ (curves @ gain)
+        pulls = GeneralProblem.of(self._designs, units, self.panel).pulls(self._point, self.n_classes)
+        return np.einsum("ik,kai->ia", weights, found.factors @ found.factors.mT @ pulls)
 
-    def _effects(self, classes: Ints) -> Floats:
-        """(N, q) in the kernels' units: L (I + L'Z'R^-1 Z L)^-1 L'Z'R^-1 r."""
-        random, residuals, noise = self._visits(self.panel, classes)
-        factors, first, q = (
-            self.estimates.parameters.factors[classes],
-            self.panel.offsets[:-1],
-            len(random),
-        )
-        sums = np.zeros((len(first), q, q + 1))
-        for a, b in np.ndindex(q, q + 1):
-            sums[:, a, b] = np.add.reduceat(random[a] * (random[b] if b < q else residuals) / noise, first)
-        inner = np.eye(q) + factors.mT @ sums[:, :, :q] @ factors
-        return (factors @ np.linalg.solve(inner, factors.mT @ sums[:, :, q:]))[:, :, 0]
+    def _rows(self, panel: Panel) -> Floats:
+        """The kernels' rows at a panel's visits, for an outcome of zero."""
+        rows = self._designs.standard_rows(self.estimates.units, *self._designs.matrices(panel), 0.0)
+        return self._scored(rows, panel.time, self.estimates.parameters)
+
+    def _own_curves(self, panel: Panel, rows: Floats, classes: Ints, effects: Floats) -> Floats:
+        """Each row's class curve plus Z b, over the outcome's scale."""
+        coefficients = np.zeros((len(rows) - 1, panel.n_subjects))
+        coefficients[self._designs.first_mean :] = self.estimates.parameters.means.T[:, classes]
+        coefficients[: effects.shape[1]] += effects.T
+        values, visits = -rows[-1], np.diff(panel.offsets)
+        for term, own in zip(rows, coefficients, strict=False):
+            values += term * own.repeat(visits)
+        return values
 
     def _fitted(self) -> Floats:
-        random, residuals, _ = self._visits(self.panel, self.assigned)
-        own = _own_part(random, self._effects(self.assigned), self.panel)
-        return self.panel.values + self.estimates.units.scale * (own - residuals)[:, None]
+        values = self._own_curves(self.panel, self._rows(self.panel), self.assigned, self._effects(False))
+        return self.estimates.units.scale * values[:, None]
 
-    def _class_terms(self, panel: Panel) -> tuple[Floats, Floats, Floats, Ints]:
-        """What draws share: Z (q, rows), class means (K, rows), logits (N, K) and each row's occasion."""
-        found, units = self.estimates.parameters, self.estimates.units
-        rows = self._scored(standard_rows(units, *self._designs.matrices(panel), 0.0), panel.time, found)
-        q = found.factors.shape[1]
-        logits = self._designs.subject_terms(panel) @ units.membership @ found.logits.T
-        return rows[:q].copy(), found.means @ rows[q:-1] - rows[-1], logits, self._occasion(panel.time)
+    def _drawing_terms(self, panel: Panel) -> tuple[Floats, Floats, Ints]:
+        """What draws share: the rows, the logits (N, K) and each row's occasion."""
+        terms = self._designs.subject_terms(panel) @ self.estimates.units.membership
+        return self._rows(panel), terms @ self.estimates.parameters.logits.T, self._occasion(panel.time)
 
     @cached_property
-    def _fitted_class_terms(self) -> tuple[Floats, Floats, Floats, Ints]:
-        return self._class_terms(self.panel)
+    def _own_drawing_terms(self) -> tuple[Floats, Floats, Ints]:
+        return self._drawing_terms(self.panel)
 
     def _draw(self, panel: Panel, rng: np.random.Generator) -> tuple[Floats, Ints]:
         found = self.estimates.parameters
-        random, means, logits, occasion = (
-            self._fitted_class_terms if panel is self.panel else self._class_terms(panel)
+        rows, logits, occasion = (
+            self._own_drawing_terms if panel is self.panel else self._drawing_terms(panel)
         )
         classes = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-        standard = rng.standard_normal((panel.n_subjects, len(random)))
-        effects, of_row = np.einsum("iab,ib->ia", found.factors[classes], standard), classes[panel.subject]
-        noise = np.exp(found.log_noise / 2)[of_row, occasion] * rng.standard_normal(panel.n_rows)
-        values = means[of_row, np.arange(panel.n_rows)] + _own_part(random, effects, panel) + noise
+        standard = rng.standard_normal((panel.n_subjects, found.factors.shape[1]))
+        values = self._own_curves(
+            panel, rows, classes, np.einsum("iab,ib->ia", found.factors[classes], standard)
+        )
+        values += np.exp(found.log_noise / 2)[classes[panel.subject], occasion] * rng.standard_normal(
+            panel.n_rows
+        )
         return self.estimates.units.scale * values[:, None], classes
-
-
-def _own_part(random: Floats, effects: Floats, panel: Panel) -> Floats | float:
-    """Each row's Z b."""
-    return sum(term * effect[panel.subject] for term, effect in zip(random, effects.T, strict=True))

@@ -8,13 +8,19 @@ import numpy as np
 
 from lgmix.data.panel import Panel
 from lgmix.kernels import growth as kernel
+from lgmix.kernels.blas import serial_blas
+from lgmix.kernels.em import COLLAPSED
+from lgmix.kernels.growth_sums import BLOCK, Data
 from lgmix.kernels.jit import Floats, Ints
-from lgmix.kernels.lanes import tiled
-from lgmix.models.growth.designs import Designs, Units, standard_rows
+from lgmix.kernels.lanes import WIDTH, padded, tiled
+from lgmix.kernels.quasi_newton import ascend
+from lgmix.kernels.threads import map_calls
+from lgmix.models.growth.designs import ROWS_AT_ONCE, Designs, Units
 from lgmix.models.growth.parameters import Parameters, Shape, index_of, pack, unpack
 from lgmix.models.problem import EVERY_KIND, NO_POSTERIOR, Effort, Features, Problem, Runs, Solution
 
 _NO_GUIDES = np.zeros((0, 0, 0))
+_WORK_OF_A_PART, _MOST_PARTS = 2e7, 8
 
 
 def shape_of(designs: Designs) -> Shape:
@@ -29,42 +35,55 @@ def shape_of(designs: Designs) -> Shape:
     return Shape(*counts, model.covariance, model.residual, model.latent_basis)
 
 
-def subject_products(rows: Floats, offsets: Ints) -> Floats:
-    """(N, pairs): each subject's cross-products of the rows (m, visits), as a lower triangle."""
-    pairs = zip(*np.tril_indices(len(rows)), strict=True)
-    return np.array([np.add.reduceat(rows[a] * rows[b], offsets[:-1]) for a, b in pairs]).T
-
-
 class GeneralProblem(Problem):
     effort = Effort(EVERY_KIND, starts=4, scouting_steps=20, finalists=1, rounds=3)
 
     def __init__(
         self, shape: Shape, subjects: Floats, products: Floats, visits: Floats, time_column: Floats
     ) -> None:
-        """The arrays have a row per subject: see kernels.growth.Data."""
-        self.shape, self.n_subjects, self._tables = shape, len(subjects), (subjects, products, visits)
-        self.data = kernel.Data(
-            tiled(subjects), tiled(products[:, : 0 if visits.size else None]), tiled(visits), time_column
+        """`subjects` and `products` have a row per subject, and `visits` is tiled: see `Data`."""
+        self.shape, self.n_subjects, self._tables = shape, len(subjects), (subjects, products)
+        self.data = Data(
+            tiled(subjects), tiled(products[:, : 0 if visits.size else None]), visits, time_column
         )
-        self.cost = len(time_column) ** 2 * (4 + shape.n_occasions)
+        self.cost = products.shape[1] * (16 + 4 * shape.n_occasions)
 
     @classmethod
+    @serial_blas()
     def of(
         cls, designs: Designs, units: Units, panel: Panel, matrices: tuple[Floats, Floats] | None = None
     ) -> GeneralProblem:
-        rows = standard_rows(units, *(matrices or designs.matrices(panel)), panel.values[:, 0])
-        visits = np.zeros((panel.n_subjects, len(designs.occasions), len(rows)))
-        if designs.by_occasion:
-            visits[panel.subject, designs.occasion_of(panel.time)] = rows.T
+        (random, mean), time_column = matrices or designs.matrices(panel), designs.time_column(units)
+        size, n_occasions, n_subjects = len(time_column), len(designs.occasions), panel.n_subjects
+        pairs = [(a, b) for a in range(size) for b in range(a + 1)]
+        products = np.empty((len(pairs), n_subjects))
+        visits = padded(np.broadcast_to(0.0, (-(-n_subjects // WIDTH), size, n_occasions * WIDTH)))
+        step = max(ROWS_AT_ONCE * n_subjects // panel.n_rows, 1)
+
+        def fill(first: int) -> None:
+            offsets = panel.offsets[first : first + step + 1]
+            own = slice(offsets[0], offsets[-1])
+            rows = designs.standard_rows(units, random[own], mean[own], panel.values[own, 0])
+            for entry, (a, b) in enumerate(pairs):
+                products[entry, first : first + step] = np.add.reduceat(
+                    rows[a] * rows[b], offsets[:-1] - own.start
+                )
+            if n_occasions:
+                tile, lane = np.divmod(panel.subject[own], WIDTH)
+                visits[tile, :, designs.occasion_of(panel.time[own]) * WIDTH + lane] = rows.T
+
+        map_calls(fill, range(0, n_subjects, step), 10 * len(products) * panel.n_rows)
         subjects = np.column_stack([np.diff(panel.offsets), designs.subject_terms(panel) @ units.membership])
-        products = subject_products(rows, panel.offsets)
-        return cls(
-            shape_of(designs), subjects, products, visits.reshape(len(visits), -1), designs.time_column(units)
-        )
+        return cls(shape_of(designs), subjects, products.T, visits, time_column)
 
     def subset(self, subjects: Ints) -> GeneralProblem:
-        terms, products, visits = (table[subjects] for table in self._tables)
-        return GeneralProblem(self.shape, terms, products, visits, self.data.time_column)
+        terms, products = (table[subjects] for table in self._tables)
+        n_tiles, size, width = self.data.visits.shape
+        visits = self.data.visits.reshape(n_tiles, size * width // WIDTH, WIDTH)
+        visits = tiled(visits[subjects // WIDTH, :, subjects % WIDTH])
+        return GeneralProblem(
+            self.shape, terms, products, visits.reshape(len(visits), size, width), self.data.time_column
+        )
 
     @cached_property
     def _own_curves(self) -> tuple[Floats, Floats]:
@@ -72,7 +91,7 @@ class GeneralProblem(Problem):
         size, products = len(self.data.time_column), self._tables[1]
         place = np.zeros((size, size), np.int64)
         place[np.tril_indices(size)] = np.arange(products.shape[1])
-        own = slice(self.shape.n_random, self.shape.n_random + self.shape.n_own)
+        own = slice(-1 - self.shape.n_common - self.shape.n_own, -1 - self.shape.n_common)
         gram, cross = products[:, np.maximum(place, place.T)[own, own]], products[:, place[-1, own]]
         shrunk = gram + 0.1 * np.eye(self.shape.n_own)
         curves = np.asarray(np.linalg.solve(shrunk, cross[:, :, None])[:, :, 0], np.float64)
@@ -103,7 +122,7 @@ class GeneralProblem(Problem):
             * (shape.covariance != "proportional")
         )
         points = pack(begin, shape)
-        return self._run(points, n_classes, posteriors, steps, tolerance, NO_POSTERIOR)[0]
+        return self._run(points, n_classes, posteriors, steps, tolerance, NO_POSTERIOR)
 
     def _first_guess(self) -> Parameters:
         shape, q = self.shape, self.shape.n_random
@@ -116,21 +135,67 @@ class GeneralProblem(Problem):
 
     def _run(
         self, points: Floats, n_classes: int, guides: Floats, steps: int, tolerance: float, posterior: Floats
-    ) -> tuple[Runs, Floats]:
+    ) -> Runs:
         index = index_of(self.shape, n_classes)[0]
-        objectives, states, gradient = kernel.run(
-            self.data, index, points, guides, steps, tolerance, posterior
+        return Runs(
+            points,
+            *kernel.run(self.data, index, points, guides, steps, tolerance, posterior, kernel.NO_PROBE),
         )
-        return Runs(points, objectives, states), gradient
 
     def climb(
         self, points: Floats, n_classes: int, steps: int, tolerance: float, posterior: Floats = NO_POSTERIOR
     ) -> Runs:
         # BFGS pays little for more digits, and a loose stop can mistake a plateau for a maximum.
-        return self._run(points, n_classes, _NO_GUIDES, steps, tolerance / 10, posterior)[0]
+        tolerance /= 10
+        # The parts follow from the data alone, so the sums do not depend on the number of threads.
+        work = n_classes * self.n_subjects * self.cost
+        n_parts = min(2 * int(work / _WORK_OF_A_PART), _MOST_PARTS)
+        if not n_parts or self.n_subjects < n_parts * BLOCK * WIDTH:
+            return self._run(points, n_classes, _NO_GUIDES, steps, tolerance, posterior)
 
-    def gradient(self, point: Floats, n_classes: int) -> Floats:
-        return self._run(point[None].copy(), n_classes, _NO_GUIDES, 1, 0.0, NO_POSTERIOR)[1]
+        def evaluate(
+            _: None, point: Floats, guide: Floats, gradient: Floats, information: Floats
+        ) -> tuple[float, bool]:
+            probes = [
+                kernel.Probe(part, n_parts, np.empty_like(gradient), np.empty_like(information))
+                for part in range(n_parts)
+            ]
+            logliks, states = zip(
+                *map_calls(
+                    lambda probe: self._probe(point, n_classes, _NO_GUIDES, probe, posterior), probes, work
+                ),
+                strict=True,
+            )
+            gradient[:], information[:] = (
+                sum(probe.gradient for probe in probes),
+                sum(probe.information for probe in probes),
+            )
+            return sum(logliks), COLLAPSED in states
+
+        with np.errstate(all="ignore"):
+            return Runs(points, *ascend.py_func(evaluate, None, points, _NO_GUIDES, steps, tolerance))
+
+    def _probe(
+        self, point: Floats, n_classes: int, guide: Floats, probe: kernel.Probe, posterior: Floats
+    ) -> tuple[float, int]:
+        index = index_of(self.shape, n_classes)[0]
+        logliks, states = kernel.run(self.data, index, point[None], guide, 0, 0.0, posterior, probe)
+        return logliks[0], states[0]
+
+    def given(self, posterior: Floats, point: Floats) -> Floats:
+        """With the posterior held fixed: the gradient, then the flattened log joint densities."""
+        probe = kernel.NO_PROBE._replace(gradient=np.empty(len(point)))
+        rows = np.empty((2 * len(posterior), posterior.shape[1]))
+        self._probe(point, len(posterior), posterior[None], probe, rows)
+        return np.concatenate([probe.gradient, rows[len(posterior) :].ravel()])
+
+    def pulls(self, point: Floats, n_classes: int) -> Floats:
+        """(K, q, N): Z'V^-1 r for each class and subject."""
+        rows = np.empty((n_classes * (2 + self.shape.n_random), len(self.data.subjects) * WIDTH))
+        self.climb(point[None].copy(), n_classes, 1, 0.0, rows)
+        return rows[2 * n_classes :].reshape(n_classes, self.shape.n_random, rows.shape[1])[
+            :, :, : self.n_subjects
+        ]
 
     def parameters(self, point: Floats, n_classes: int) -> Parameters:
         return unpack(point, self.shape, n_classes)

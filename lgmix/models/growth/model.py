@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from lgmix.data.formula import columns_used
 from lgmix.data.panel import Panel
 from lgmix.errors import InputError
+from lgmix.kernels.blas import serial_blas
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.base import LikelihoodModel
 from lgmix.models.candidates import Variant
@@ -62,6 +63,7 @@ class GrowthMixture(LikelihoodModel):
             _columns(panel, self.trajectory, self.random, self.common), _columns(panel, self.membership)
         )
 
+    @serial_blas()
     def _variants(self, panel: Panel) -> list[Variant]:
         designs = designs_of(self, panel)
         problem: BalancedProblem | GeneralProblem

@@ -18,14 +18,10 @@ class Reported(NamedTuple):
     psi: Floats  # (K, q, q)
     noise: Floats  # (K, occasions or 1)
     scores: Floats  # (occasions,)
-    random_basis: Floats  # (q, q): from the kernels' random effects to the user's
 
 
-def reported(found: Parameters, units: Units, designs: Designs, profiles: Floats, counts: Floats) -> Reported:
-    """`profiles` are the distinct rows of the standardised membership terms, each seen `counts` times."""
-    logits = profiles @ found.logits.T
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    shares = counts @ (odds / odds.sum(axis=1, keepdims=True)) / counts.sum()
+def user_bases(found: Parameters, units: Units, designs: Designs) -> tuple[Floats, Floats, Floats]:
+    """The maps from the kernels' means and random effects to the user's, and the user's time scores."""
     mean_basis, random_basis, scores = units.mean.copy(), units.scale * units.random, designs.occasions
     if designs.model.latent_basis:
         # Re-express intercept + slope x score for scores that begin 0, 1.
@@ -36,6 +32,11 @@ def reported(found: Parameters, units: Units, designs: Designs, profiles: Floats
                 basis[0] += origin * basis[column]
                 basis[column] *= unit
         scores = (scores - origin) / unit
+    return mean_basis, random_basis, scores
+
+
+def reported(found: Parameters, units: Units, designs: Designs, shares: Floats) -> Reported:
+    mean_basis, random_basis, scores = user_bases(found, units, designs)
     factors = random_basis @ found.factors
     return Reported(
         shares,
@@ -44,7 +45,6 @@ def reported(found: Parameters, units: Units, designs: Designs, profiles: Floats
         factors @ factors.mT,
         np.exp(found.log_noise) * units.scale**2,
         scores,
-        random_basis,
     )
 
 
