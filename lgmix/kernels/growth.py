@@ -170,17 +170,17 @@ def run(
     `posterior` may have K more rows for the log joint densities, and then K q more for Z'V^-1 r.
     """
     k, q, m, t = len(index.groups), index.factors.shape[1], len(data.time_column), index.log_noise.shape[1]
-    block = min(BLOCK, len(data.subjects)) * WIDTH
+    block, columns = min(BLOCK, len(data.subjects)) * WIDTH, m + q if len(index.scores) else m
     work = Work(
         np.zeros((k, m)),
         np.zeros((k, q, q)),
         np.zeros((k, q, q)),
         np.zeros((k, t)),
         np.zeros((BLOCK if len(index.scores) > 2 and index.scores[1] >= 0 else 0, m, t * WIDTH)),
-        np.zeros(((k if index.groups[-1] else 1) + 1, m * (m + 1) // 2 + 1, block)),
+        np.zeros(((k if index.groups[-1] else 1) + 1, columns * (columns + 1) // 2 + 1, block)),
         np.zeros((k, q, block)),
         np.zeros((3, k, block)),
-        np.zeros((m + 2, block)),
+        np.zeros((columns + 2, block)),
         np.zeros((k, m, m * WIDTH)),
         np.zeros((k, q, q * WIDTH)),
         np.zeros((k, (1 + index.logits.shape[1]) * WIDTH)),

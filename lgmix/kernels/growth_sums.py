@@ -41,10 +41,10 @@ class Work(NamedTuple):
     precisions: Floats  # (K, T or 1): 1 / residual variance
     rows: Floats  # a block of `visits` with the time scores of a latent basis; else empty
     # The last axis of these is a block.
-    products: Floats  # (groups + 1, pairs + 1): the cross-products under V^-1, then log|2 pi V|
+    products: Floats  # (groups + 1, pairs + 1): the cross-products under V^-1 (see _extend), then log|2 pi V|
     pulls: Floats  # (K, q): Z'V^-1 r
     classes: Floats  # (3, K): the posterior, the prior and its logarithm
-    spare: Floats  # (m + 2,)
+    spare: Floats  # (columns of `products` + 2,)
     # These are sums over subjects, weighted by the posterior, in lanes.
     sums: Floats  # (K, m, m): of `products`
     pull_sums: Floats  # (K, q, q): of the products of `pulls`
@@ -100,6 +100,19 @@ def _weigh(rows: Lanes, precisions: Floats, log_noise: Ints, point: Floats, prod
 
 
 @routine
+def _extend(products: Lanes, size: int, q: int, count: int) -> None:
+    """Add q columns whose products are I with Z and 0 with all else.
+
+    Whitening turns their own products into minus the random effects' posterior covariance. Unlike
+    Psi - Psi Z'V^-1 Z Psi, that keeps its digits as an occasion's residual variance goes to zero.
+    """
+    for a in range(size, size + q):
+        for b in range(a + 1):
+            for tile in range(count):
+                products[_pair(a, b), tile] = spread(1.0 if b == a - size else 0.0)
+
+
+@routine
 def _whiten(factor: Floats, products: Lanes, spare: Lanes, count: int) -> None:
     """From R to V. Each column of L adds a rank-one term, which Sherman and Morrison's formula takes in."""
     size, q = len(spare) - 2, len(factor)
@@ -149,28 +162,20 @@ def _add_errors(
     own: Lanes,
     errors: Lanes,
 ) -> None:
-    """Add the weighted E[c c'], where a row's product with c is its error e = r - Z b.
-
-    The random effects b have mean Psi Z'V^-1 r and covariance Psi - Psi Z'V^-1 Z Psi.
-    """
-    count, q = len(weights), len(psi)
-    for a in range(len(coefficients)):
+    """Add the weighted E[c c'], where a row's product with c is its error e = r - Z b."""
+    count, size, q = len(weights), len(coefficients), len(psi)
+    for a in range(size):
         for tile in range(count):
             own[a, tile] = spread(coefficients[a])
         for b in range(q if a < q else 0):
             _add(own[a], -psi[a, b], pulls[b], count)
-    value = own[len(coefficients)]
-    for a in range(len(coefficients)):
+    for a in range(size):
         for b in range(a + 1):
-            shift = psi[a, b] if a < q else 0.0
             for tile in range(count):
-                value[tile] = own[a, tile] * own[b, tile] + shift
-            for i in range(q if a < q else 0):
-                for j in range(q):
-                    _add(value, -psi[a, i] * psi[b, j], products[_pair(i, j)], count)
-            target = errors[_pair(a, b)]
-            for tile in range(count):
-                target[tile] += weights[tile] * value[tile]
+                value = own[a, tile] * own[b, tile]
+                if a < q:
+                    value -= products[_pair(size + a, size + b), tile]
+                errors[_pair(a, b), tile] += weights[tile] * value
     _add(errors[len(errors) - 1], 1.0, weights, count)
 
 
@@ -213,6 +218,7 @@ def _densities(data: Data, index: Index, point: Floats, first: int, rows: Lanes,
                     _weigh(rows, work.precisions[k], index.log_noise[k], point, weighed)
                 for entry in range(last + 1):
                     _set(products[entry], 1.0, weighed[entry], count)
+                _extend(products, size, q, count)
             else:
                 precision, log_noise = work.precisions[k, 0], point[index.log_noise[k, 0]]
                 for tile in range(count):
@@ -222,7 +228,8 @@ def _densities(data: Data, index: Index, point: Floats, first: int, rows: Lanes,
             _whiten(work.factors[k], products, tiles(work.spare), count)
         coefficients = work.coefficients[k]
         for tile in range(count):
-            joint[k, tile] = log_prior[k, tile] - 0.5 * (products[last, tile] + products[last - 1, tile])
+            squares = products[_pair(size - 1, size - 1), tile]
+            joint[k, tile] = log_prior[k, tile] - 0.5 * (products[last, tile] + squares)
         for a in range(first_mean, size):
             for b in range(first_mean, min(a + 1, size - 1)):
                 factor = coefficients[a] * coefficients[b] * (-0.5 if a == b else -1.0)

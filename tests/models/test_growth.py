@@ -214,6 +214,16 @@ def test_a_fit_in_parts_is_the_whole_fit_on_any_number_of_threads(name, monkeypa
         pd.testing.assert_frame_equal(one, undivided, atol=1e-3)
 
 
+@pytest.mark.parametrize("random", ["1", "time"])
+def test_fits_converge_as_an_occasions_variance_goes_to_zero(random):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        level, noise = rng.normal(size=(300, 1)), rng.normal(size=(300, 5))
+        noise[:, 0] = -0.3 * level[:, 0]
+        fit = GrowthMixture(random=random, residual="occasion").fit(Panel.from_arrays(level + noise), 1)
+        assert fit.converged
+
+
 def test_remembered_designs_are_not_shared_between_different_visits():
     model = GrowthMixture("poly(time, 2)")
     for data in (growth(gaps=False), growth(gaps=False, n=200), growth(gaps=False, times=UNEVEN)):
