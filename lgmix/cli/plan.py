@@ -8,6 +8,7 @@ from urllib.parse import quote
 import lgmix
 from lgmix.cli.script import defined_in
 from lgmix.cli.workers import add_worker_options, check_worker_options, open_client
+from lgmix.display.processes import drawing_elsewhere
 from lgmix.errors import InputError
 
 # Options that make it another study, which needs its own folder.
@@ -30,6 +31,7 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
+@drawing_elsewhere()
 def run(arguments: argparse.Namespace) -> None:
     from lgmix.cli.wording import command_wording
     from lgmix.report.plan_page import write_plan_report

@@ -10,7 +10,7 @@ def write_plan_report(plan: SampleSizePlan, folder: Path) -> Path:
     summary = plan.summary()
     answer: list[Block] = [
         *map(Notice, summary.notes),
-        Figure("chance", plan.plot, "Bars are 95% Wilson intervals, and the rule is the target."),
+        Figure("chance", plan.drawing, "Bars are 95% Wilson intervals, and the rule is the target."),
         Table(
             "chance", plan.table, "The chance at each size, and the samples by the classes that they chose."
         ),

@@ -17,6 +17,8 @@ from scipy.special import ndtri
 
 from lgmix.data.checks import MAX_SUBJECTS, whole_numbers
 from lgmix.data.panel import Panel
+from lgmix.display.facets import plot_lines
+from lgmix.display.saving import Drawing
 from lgmix.display.summary import Summary
 from lgmix.errors import FitError, InputError
 from lgmix.kernels.jit import Floats
@@ -184,12 +186,13 @@ class SampleSizePlan(Summarised):
 
     def plot(self, backend: str = "bokeh") -> Any:
         """The chance against the number of subjects, with a rule at the target."""
-        from lgmix.display.facets import plot_lines
+        return self.drawing(backend=backend)
 
+    @property
+    def drawing(self) -> Drawing:
+        """`plot` with only the table that it needs, so that another process can draw it."""
         bars: dict[str, Any] = {"low": "conf_low", "high": "conf_high"}
-        return plot_lines(
-            self.table, "n", "chance", **bars, labels=_LABELS, reference=self.target, backend=backend
-        )
+        return partial(plot_lines, self.table, "n", "chance", **bars, labels=_LABELS, reference=self.target)
 
     def _crossing(self, column: str) -> float:
         sizes, chances = self.table["n"].to_numpy(float), self.table[column].to_numpy()
