@@ -12,8 +12,8 @@ import numpy as np
 from lgmix.kernels.covariance import from_axes, rotate, set_identity
 from lgmix.kernels.em import climb
 from lgmix.kernels.jit import Floats, Ints, kernel, routine
-from lgmix.kernels.linalg import fill
-from lgmix.kernels.moments import Entries, Gaps, Scratch, allocate, expect
+from lgmix.kernels.linalg import inner
+from lgmix.kernels.moments import Sample, Scratch, allocate, expect
 
 
 class Variances(NamedTuple):
@@ -22,9 +22,8 @@ class Variances(NamedTuple):
 
 
 class _Context(NamedTuple):
-    table: Floats
-    entries: Entries
-    gaps: Gaps
+    sample: Sample
+    tolerance: float
     noise: tuple[float, float]  # per subject: the residual sum of squares and its degrees of freedom
     posterior: Floats
     variances: Variances
@@ -37,19 +36,19 @@ class _Context(NamedTuple):
 @routine
 def _step(context: _Context, point: Floats, image: Floats) -> float:
     scatter, forms, (axes, values) = context.scatter, context.forms, context.variances
-    n_classes, size = len(forms), scatter.shape[1]
-    count, largest = 0.0, 0
+    n_classes, size, entries = len(forms), scatter.shape[1], context.sample.entries
+    count, largest = 0.0, np.int64(0)
     for k in range(n_classes):
         if not point[k * (size + 1)] > 1e-10:
             return math.nan
         count += point[k * (size + 1)]
         largest = k if point[k * (size + 1)] > point[largest * (size + 1)] else largest
-    for a in range(size):
-        for b in range(size):
-            scatter[0, a, b] = context.entries.rest[1 + a, 1 + b]
-            for k in range(n_classes):
-                sums = point[k * (size + 1) :]
-                scatter[0, a, b] -= sums[1 + a] * sums[1 + b] / (sums[0] * count)
+    for j in range(size + 1, len(entries.rows)):
+        a, b, value = entries.rows[j], entries.columns[j], entries.totals[j] * count / entries.totals[0]
+        for k in range(n_classes):
+            sums = point[k * (size + 1) :]
+            value -= sums[a] * sums[b] / sums[0]
+        scatter[0, a - 1, b - 1] = scatter[0, b - 1, a - 1] = value / count
     set_identity(axes)
     for _ in range(1 if size <= 2 else 8):
         rotate(scatter, axes, context.spare[:0])
@@ -65,51 +64,43 @@ def _step(context: _Context, point: Floats, image: Floats) -> float:
         context.spare[0, a] = -0.5 / values[a]
         deviance += math.log(2 * math.pi * values[a])
     from_axes(axes[0], context.spare[0], scatter[0])
-    fill(forms, 0.0)
     for k in range(n_classes):
         sums, form = point[k * (size + 1) :], forms[k]
-        form[0, 0] = math.log(sums[0] / count) - 0.5 * deviance
+        form[0] = math.log(sums[0] / count) - 0.5 * deviance
         for a in range(size):
-            for b in range(size):
-                form[1 + a, 1 + b] = scatter[0, a, b]
-                form[0, 1 + a] -= scatter[0, a, b] * sums[1 + b] / sums[0]
-            form[0, 0] -= form[0, 1 + a] * sums[1 + a] / sums[0]
+            form[1 + a] = -2.0 * inner(scatter[0, a], sums[1:]) / sums[0]
+            form[0] -= 0.5 * form[1 + a] * sums[1 + a] / sums[0]
+        for j in range(size + 1, len(entries.rows)):
+            a, b = entries.rows[j], entries.columns[j]
+            form[j] = (1.0 if a == b else 2.0) * scatter[0, a - 1, b - 1]
     return expect(
-        context.table,
-        context.entries,
-        context.gaps,
-        forms,
-        largest,
-        context.scratch,
-        image,
-        context.posterior,
+        context.sample, None, forms, largest, context.tolerance, context.scratch, image, context.posterior
     )
 
 
 @kernel
 def run(
-    data: tuple[Floats, Entries, Gaps, tuple[float, float]],
+    sample: Sample,
+    noise: tuple[float, float],
     points: Floats,
     max_steps: int,
     tolerance: float,
     posterior: Floats,
 ) -> tuple[Floats, Ints, Floats, Floats]:
     """Climb from each point. Returns the objectives, the states and the last step's Variances."""
-    table, entries, gaps, noise = data
-    size = len(entries.rest) - 1
+    size = sample.entries.n_own - 1
     n_classes = points.shape[1] // (size + 1)
     variances = Variances(np.zeros((1, size, size)), np.zeros(size + 1))
     context = _Context(
-        table,
-        entries,
-        gaps,
+        sample,
+        tolerance,
         noise,
         posterior,
         variances,
         np.zeros((1, size, size)),
         np.zeros((1, size)),
-        np.zeros((n_classes, size + 1, size + 1)),
-        allocate(n_classes, entries, gaps),
+        np.zeros((n_classes, len(sample.entries.rows))),
+        allocate(n_classes, sample),
     )
     objectives, states = climb(_step, context, points, points.shape[1], max_steps, tolerance)
     return objectives, states, variances.axes[0], variances.values

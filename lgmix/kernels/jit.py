@@ -16,6 +16,7 @@ from platformdirs import user_cache_path
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Indices = NDArray[np.uint32]  # Being unsigned, they spare Numba its check for negative ones.
 
 
 def _cache_folder() -> Path:
@@ -49,6 +50,11 @@ def kernel(function: Callable[..., Any]) -> Any:
 def routine(function: Callable[..., Any]) -> Any:
     """A function that only kernels call. It cannot allocate, which spares it all reference counting."""
     return _cached(numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def allocating(function: Callable[..., Any]) -> Any:
+    """A function that makes arrays for a kernel."""
+    return _cached(numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -1,6 +1,6 @@
-"""A Numba number type that holds one value for each of 16 subjects.
+"""Numba number types that hold one value for each of several subjects, or classes.
 
-Arithmetic on it compiles to SIMD instructions on any CPU. Kernels can so be written as for one
+Arithmetic on them compiles to SIMD instructions on any CPU. Kernels can so be written as for one
 subject, with loops over small matrices outermost, which LLVM would not vectorise by itself.
 """
 
@@ -17,18 +17,19 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from lgmix.kernels.jit import Floats
 
-WIDTH = 16
+WIDTH = 16  # Subjects in a tile; twice as many in single precision.
+CHUNK = 24  # Tiles at a time, to stay in the first-level cache.
+QUAD = 4
 Lanes = Any  # In annotations: one such number, or an array of them.
 
-_DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
-_INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
+_TILE_BYTES = 8 * WIDTH
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
+def _aligned_zeros(shape: tuple[int, ...], number: type = np.float64) -> Floats:
     # NumPy aligns to 16 bytes, which would split every other vector load across two cache lines.
-    room = np.zeros(math.prod(shape) + 7)
-    first = -room.__array_interface__["data"][0] % 64 // 8
-    return room[first : first + len(room) - 7].reshape(shape)
+    room: Floats = np.zeros(math.prod(shape) + 15, number)
+    first = -room.ctypes.data % 64 // room.itemsize
+    return room[first : first + len(room) - 15].reshape(shape)
 
 
 def padded(values: Floats) -> Floats:
@@ -39,79 +40,89 @@ def padded(values: Floats) -> Floats:
     return copy
 
 
-def tiled(table: Floats) -> Floats:
-    """(subjects, columns) as (tiles, columns x WIDTH), which keeps each tile's values together."""
-    (whole, left), n_columns = divmod(len(table), WIDTH), table.shape[1]
-    result = _aligned_zeros((whole + (left > 0), n_columns, WIDTH))
-    result[:whole] = table[: whole * WIDTH].reshape(whole, WIDTH, n_columns).transpose(0, 2, 1)
-    result[whole:, :, :left] = table[whole * WIDTH :].T
-    return result.reshape(len(result), n_columns * WIDTH)
+def tiled(table: Floats, number: type = np.float64) -> Floats:
+    """(subjects, columns) as (tiles, columns x width), which keeps each tile's values together."""
+    width = _TILE_BYTES // np.dtype(number).itemsize
+    (whole, left), n_columns = divmod(len(table), width), table.shape[1]
+    result = _aligned_zeros((whole + (left > 0), n_columns, width), number)
+    result[:whole] = table[: whole * width].reshape(whole, width, n_columns).transpose(0, 2, 1)
+    result[whole:, :, :left] = table[whole * width :].T
+    return result.reshape(len(result), n_columns * width)
 
 
 class LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="lanes")
-
-
-_LANES = LanesType()
+    def __init__(self, number: types.Float, width: int) -> None:
+        self.number, self.width = number, width
+        super().__init__(name=f"lanes({number} x {width})")
 
 
 @register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: LanesType) -> None:
-        super().__init__(manager, numba_type, _DOUBLES)
+    def __init__(self, manager: Any, lanes: LanesType) -> None:
+        number = manager.lookup(lanes.number).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(number, lanes.width))
 
 
-@intrinsic
-def tiles(_: Any, array: Any) -> Any:
-    """View a C-ordered (..., n) array as (..., n / WIDTH) lanes. The caller keeps the array alive."""
-    if array.layout != "C" or array.dtype != types.float64:
-        return None
-    view = types.Array(_LANES, array.ndim, "C", aligned=False)
+def _viewer(size: int) -> Any:
+    """An intrinsic that views a C-ordered (..., n) array as lanes of `size` bytes. It holds no reference."""
 
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        source = context.make_array(array)(context, builder, args[0])
-        target = context.make_array(view)(context, builder)
-        shape = cgutils.unpack_tuple(builder, source.shape)
-        shape[-1] = builder.udiv(shape[-1], shape[-1].type(WIDTH))
-        size = shape[-1].type(8 * WIDTH)
-        strides = [*cgutils.unpack_tuple(builder, source.strides)[:-1], size]
-        data = builder.bitcast(source.data, target.data.type)
-        context.populate_array(target, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
-        return target._getvalue()
+    def view(_: Any, array: Any) -> Any:
+        if array.layout != "C" or not isinstance(array.dtype, types.Float):
+            return None
+        width = 8 * size // array.dtype.bitwidth
+        result = types.Array(LanesType(array.dtype, width), array.ndim, "C", aligned=False)
 
-    return view(array), build
+        def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            source = context.make_array(array)(context, builder, args[0])
+            target = context.make_array(result)(context, builder)
+            shape = cgutils.unpack_tuple(builder, source.shape)
+            shape[-1], step = builder.udiv(shape[-1], shape[-1].type(width)), shape[-1].type(size)
+            strides = [*cgutils.unpack_tuple(builder, source.strides)[:-1], step]
+            data = builder.bitcast(source.data, target.data.type)
+            context.populate_array(target, data=data, shape=shape, strides=strides, itemsize=step, meminfo=None)
+            return target._getvalue()
 
+        return result(array), build
 
-def _operands(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
-    """The arguments as vectors: a plain number goes to every lane."""
-    vectors = []
-    for value, numba_type in zip(args, signature.args, strict=True):
-        if numba_type != _LANES:
-            number = context.cast(builder, value, numba_type, types.float64)
-            first = builder.insert_element(_DOUBLES(ir.Undefined), number, ir.IntType(32)(0))
-            value = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
-        vectors.append(value)
-    return vectors
+    return intrinsic(view)
 
 
-def _define(name: Any, arity: int, emit: Callable[..., Any], result: Any = _LANES) -> Any:
+tiles, quads = _viewer(_TILE_BYTES), _viewer(8 * QUAD)
+
+
+def _lanes_among(given: Any) -> Any:
+    """The first lanes type among arguments or their items."""
+    found = (getattr(one, "dtype", one) for one in given)
+    return next((one for one in found if isinstance(one, LanesType)), None)
+
+
+def _define(name: Any, arity: int, emit: Callable[..., Any], result: Any = None) -> Any:
     """Make `name` callable on lanes in Numba, as the instructions that `emit` writes."""
     is_operator = name is not None
     name = name or (lambda: None)
 
-    def typer(*given: Any) -> Any:
-        return result if _LANES in given or not is_operator else None
+    def lanes_of(given: Any) -> Any:
+        return _lanes_among(given) or (None if is_operator else LanesType(types.float64, WIDTH))
 
     typers: dict[int, Any] = {
-        1: lambda a: typer(a),
-        2: lambda a, b: typer(a, b),
-        4: lambda a, b, c, d: typer(a, b, c, d),
+        1: lambda a: result or lanes_of([a]),
+        2: lambda a, b: lanes_of([a, b]),
+        4: lambda a, b, c, d: lanes_of([a, b, c, d]),
     }
     type_callable(name)(lambda _: typers[arity])
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit(builder, *_operands(context, builder, signature, args))
+        lanes, operands = lanes_of(signature.args), []
+        for value, numba_type in zip(args, signature.args, strict=True):
+            if isinstance(numba_type, types.Number):  # It goes to every lane.
+                number, empty = (
+                    context.cast(builder, value, numba_type, lanes.number),
+                    context.get_value_type(lanes)(ir.Undefined),
+                )
+                first = builder.insert_element(empty, number, ir.IntType(32)(0))
+                value = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes.width)(None))
+            operands.append(value)
+        return emit(builder, *operands)
 
     patterns = [(LanesType, types.Any), (types.Number, LanesType)] if is_operator else [(types.Any,) * arity]
     for pattern in patterns:
@@ -128,10 +139,14 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define(getattr(operator, f"i{_name}"), 2, _arithmetic(_instruction))
 
 
+def _bits(vector: Any) -> int:
+    return 32 if isinstance(vector.type.element, ir.FloatType) else 64
+
+
 def _call(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{WIDTH}f64")
-    return builder.call(function, args, **flags)
+    signature, vector = ir.FunctionType(result, [arg.type for arg in args]), args[-1]
+    name = f"llvm.{name}.v{vector.type.count}f{_bits(vector)}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args, **flags)
 
 
 def _if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
@@ -139,31 +154,33 @@ def _if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 def _total(builder: Any, a: Any) -> Any:
-    return _call(
-        builder, "vector.reduce.fadd", ir.DoubleType(), ir.DoubleType()(-0.0), a, fastmath=["reassoc"]
-    )
+    number = a.type.element
+    result = _call(builder, "vector.reduce.fadd", number, number(-0.0), a, fastmath=["reassoc"])
+    return builder.fpext(result, ir.DoubleType())
 
 
-def _shift(instruction: str) -> Callable[..., Any]:
-    def emit(builder: Any, a: Any) -> Any:
-        bits = getattr(builder, instruction)(builder.bitcast(a, _INTEGERS), _INTEGERS([52] * WIDTH))
-        return builder.bitcast(bits, _DOUBLES)
+def _on_bits(operate: Callable[..., Any]) -> Callable[..., Any]:
+    """`operate(builder, the mantissa's length, *operands)` works on integers of the same bits."""
+
+    def emit(builder: Any, *args: Any) -> Any:
+        bits, count = _bits(args[0]), args[0].type.count
+        integers = ir.VectorType(ir.IntType(bits), count)
+        length = integers([23 if bits == 32 else 52] * count)
+        result = operate(builder, length, *(builder.bitcast(arg, integers) for arg in args))
+        return builder.bitcast(result, args[0].type)
 
     return emit
 
 
-def _bit_or(builder: Any, a: Any, b: Any) -> Any:
-    return builder.bitcast(
-        builder.or_(builder.bitcast(a, _INTEGERS), builder.bitcast(b, _INTEGERS)), _DOUBLES
-    )
-
-
-spread = _define(None, 1, lambda _, a: a)
+spread = _define(None, 1, lambda _, a: a)  # a number in every lane of a double-precision tile
+like = _define(None, 2, lambda _, __, a: a)  # like(lanes or an array of them, number)
+is_single = _define(None, 1, lambda _, a: ir.IntType(1)(_bits(a) == 32), types.boolean)
 total = _define(None, 1, _total, types.float64)
-sqrt = _define(None, 1, lambda builder, a: _call(builder, "sqrt", _DOUBLES, a))
+sqrt = _define(None, 1, lambda builder, a: _call(builder, "sqrt", a.type, a))
 maximum = _define(None, 2, lambda builder, a, b: _if_less(builder, a, b, b, a))
 if_less = _define(None, 4, _if_less)  # if_less(a, b, then, otherwise)
 # For exp and log: move bits between the low end of the mantissa and the exponent.
-bits_up = _define(None, 1, _shift("shl"))
-bits_down = _define(None, 1, _shift("lshr"))
-bit_or = _define(None, 2, _bit_or)
+bits_up = _define(None, 1, _on_bits(lambda builder, length, a: builder.shl(a, length)))
+bits_down = _define(None, 1, _on_bits(lambda builder, length, a: builder.lshr(a, length)))
+bit_or = _define(None, 2, _on_bits(lambda builder, _, a, b: builder.or_(a, b)))
+bit_and = _define(None, 2, _on_bits(lambda builder, _, a, b: builder.and_(a, b)))

@@ -11,9 +11,9 @@ import numpy as np
 
 from lgmix.kernels.covariance import Covariances, Structure, set_identity, update_covariances
 from lgmix.kernels.em import COLLAPSE, climb
-from lgmix.kernels.jit import Floats, Ints, kernel, routine, template
+from lgmix.kernels.jit import Floats, Indices, Ints, inlined, kernel, routine, template
 from lgmix.kernels.linalg import copy, fill, inner, invert, scale
-from lgmix.kernels.moments import Entries, Gaps, Scratch, allocate, expect, unpack
+from lgmix.kernels.moments import Entries, Sample, Scratch, allocate, expect
 from lgmix.kernels.temporal import Pattern, Temporal, update_temporal
 
 COLD, WARM, FIXED = 0.0, 1.0, 2.0  # FIXED parameters skip the M-step: for new subjects.
@@ -23,7 +23,8 @@ _COLD_ROUNDS = 3
 class Layout(NamedTuple):
     slots: Ints  # (T, q)
     factors: Floats  # (T, q)
-    variances: Floats  # (T p,) over all subjects
+    occasions: Indices  # each entry's place in a flat (T, T) matrix
+    outcomes: Indices  # and in a flat (p, p) one
 
 
 class Parameters(NamedTuple):
@@ -37,13 +38,14 @@ class Parameters(NamedTuple):
 
 
 class Work(NamedTuple):
-    moments: Floats  # (K, D, D); then the residual scatters in their last T p rows and columns; then Q
-    means: Floats  # (K, G, T p): the mean of Y as a linear map of the slots
+    forms: Floats  # (K, entries); until they are written, the residual scatters
+    front: Floats  # (G, D): one class's moments of the slots
+    means: Floats  # (K, G, D): the mean of Y as a linear map of the slots, in the columns of Y
     over_time: Floats  # (K, T, T)
     over_outcomes: Floats  # (K, p, p)
     spare_outcomes: Floats  # (p, p)
     spare: Floats  # square, at least T and q
-    pooled: Floats  # (T p, T p)
+    narrowest: Floats  # (entries,): the covariance under which a class has collapsed
     counts: Floats  # (K,)
 
 
@@ -78,7 +80,7 @@ def _update_theta(
 ) -> None:
     """Generalised least squares. `pull` (q, p) comes in as the tilt and is overwritten."""
     (occasions, terms), outcomes = layout.slots.shape, theta.shape[1]
-    first = len(moments) - occasions * outcomes
+    first = len(moments)
     for c in range(terms):
         fill(spare[c], 0.0)
         for t in range(occasions):
@@ -99,76 +101,88 @@ def _update_theta(
 
 @routine
 def _map_means(layout: Layout, theta: Floats, means: Floats) -> None:
-    outcomes = theta.shape[1]
+    first, outcomes = len(means), theta.shape[1]
     fill(means, 0.0)
     for t in range(len(layout.slots)):
         for c in range(len(theta)):
             for i in range(outcomes):
-                means[layout.slots[t, c], t * outcomes + i] += layout.factors[t, c] * theta[c, i]
+                means[layout.slots[t, c], first + t * outcomes + i] += layout.factors[t, c] * theta[c, i]
+
+
+@inlined
+def _among_outcomes(entries: Entries, n_slots: int) -> range:
+    return range(entries.row_starts[n_slots], entries.row_starts[-1])
 
 
 @routine
-def _subtract_means(means: Floats, moments: Floats) -> None:
-    """Turn the Y block of the moments into the scatter of Y less its mean."""
-    first, size = means.shape
-    for g in range(first):
-        for other in range(first):
-            for a in range(size):
-                moments[g, first + a] -= 0.5 * moments[g, other] * means[other, a]
-        cross, mean = moments[g, first:], means[g]
-        for a in range(size):
-            row, mean_a, cross_a = moments[first + a, first:], mean[a], cross[a]
-            for b in range(size):
-                row[b] -= mean_a * cross[b] + cross_a * mean[b]
+def _write_scatter(entries: Entries, own: Floats, front: Floats, means: Floats, scatter: Floats) -> None:
+    """The scatter of Y less its mean. Where classes share a covariance only its sum over them is right."""
+    share = own[0] / entries.totals[0]
+    for j in _among_outcomes(entries, len(means)):
+        scatter[j] = own[j] if j < len(own) else share * entries.totals[j]
+    for g in range(len(means)):
+        cross, mean = front[g], means[g]
+        for other in range(len(means)):
+            weight = 0.5 * cross[other]
+            for a in range(len(mean)):
+                cross[a] -= weight * means[other, a]
+        for j in _among_outcomes(entries, len(means)):
+            a, b = entries.rows[j], entries.columns[j]
+            scatter[j] -= mean[a] * cross[b] + cross[a] * mean[b]
 
 
 @routine
-def _contract(moments: Floats, other: Floats, own_stride: int, other_stride: int, result: Floats) -> None:
-    """The residual scatter over one side of the Kronecker product, weighted by the other side's precision."""
-    first = len(moments) - len(other) * len(result)
-    for a in range(len(result)):
-        for b in range(a + 1):
-            value = 0.0
-            for i in range(len(other)):
-                row = moments[first + a * own_stride + i * other_stride, first + b * own_stride :]
-                for j in range(len(other)):
-                    value += other[i, j] * row[np.uint64(j * other_stride)]
-            result[a, b] = result[b, a] = value
+def _contract(
+    entries: Entries, n_slots: int, scatters: Floats, own: Indices, other: Indices, precisions: Floats,
+    results: Floats,
+) -> None:  # fmt: skip
+    """The scatters over one side of the Kronecker product, weighted by the other side's precisions."""
+    fill(results, 0.0)
+    for k in range(len(results)):
+        result, precision = results[k], precisions[k]
+        for j in _among_outcomes(entries, n_slots):
+            half = 0.5 if entries.rows[j] == entries.columns[j] else 1.0
+            result.flat[own[j]] += half * scatters[k, j] * precision.flat[other[j]]
+        for a in range(len(result)):
+            for b in range(a + 1):
+                result[a, b] = result[b, a] = result[a, b] + result[b, a]
 
 
 @routine
 def _write_form(
-    phi_inverse: Floats, omega_inverse: Floats, means: Floats, constant: float, form: Floats
+    entries: Entries, layout: Layout, phi_inverse: Floats, omega_inverse: Floats, means: Floats, form: Floats
 ) -> None:
-    (first, size), outcomes = means.shape, len(omega_inverse)
-    for t in range(len(phi_inverse)):
-        for i in range(outcomes):
-            for s in range(len(phi_inverse)):
-                row, weight = form[first + t * outcomes + i, first + s * outcomes :], -0.5 * phi_inverse[t, s]
-                for j in range(outcomes):
-                    row[j] = weight * omega_inverse[i, j]
-    for g in range(first):
-        for a in range(size):
-            form[g, first + a] = form[first + a, g] = -inner(means[g], form[first + a, first:])
-        for other in range(first):
-            form[g, other] = -inner(means[other], form[g, first:])
-    form[0, 0] += constant
+    """-(Y - mean)' (Phi x Omega)^-1 (Y - mean) / 2. The slots' rows of the entries are whole."""
+    for j in _among_outcomes(entries, len(means)):
+        half = 0.5 if entries.rows[j] == entries.columns[j] else 1.0
+        form[j] = -half * phi_inverse.flat[layout.occasions[j]] * omega_inverse.flat[layout.outcomes[j]]
+    for g in range(len(means)):
+        row, mean = form[entries.row_starts[g] - g :], means[g]
+        fill(row[g : len(mean)], 0.0)
+        for j in _among_outcomes(entries, len(means)):
+            a, b = entries.rows[j], entries.columns[j]
+            row[a] -= form[j] * mean[b]
+            row[b] -= form[j] * mean[a]
+        for other in range(g, len(means)):
+            row[other] = (-0.5 if other == g else -1.0) * inner(means[other], row)
 
 
-@routine
+@template
 def _maximise(
     point: Floats, entries: Entries, layout: Layout, pattern: Pattern, structure: Structure, tilt: Floats,
     cold: bool, state: Parameters, work: Work,
 ) -> None:  # fmt: skip
     """One round of conditional updates: weights, Theta, Phi, Omega."""
     n_classes, terms, outcomes = state.theta.shape
-    occasions, size = len(layout.slots), len(work.pooled)
-    unpack(point, entries, work.moments)
-    fill(work.pooled, 0.0)
+    occasions, n_slots, size = len(layout.slots), len(work.front), entries.n_own
     count = 0.0
     for k in range(n_classes):
-        moments = work.moments[k]
-        state.weights[k] = moments[0, 0] + (tilt[k, 0] if len(tilt) else 0.0)
+        own = point[k * size : (k + 1) * size]
+        for j in range(entries.row_starts[n_slots]):
+            work.front[entries.rows[j], entries.columns[j]] = own[j]
+            if entries.columns[j] < n_slots:
+                work.front[entries.columns[j], entries.rows[j]] = own[j]
+        state.weights[k] = own[0] + (tilt[k, 0] if len(tilt) else 0.0)
         count += state.weights[k]
         pull = work.spare[len(work.spare) - terms :]
         fill(pull, 0.0)
@@ -178,33 +192,34 @@ def _maximise(
             for c in range(terms):
                 for i in range(outcomes):
                     pull[c, i] = inner(work.spare_outcomes[i], tilt[k, 1 + c * outcomes :])
-        _update_theta(layout, moments, state.phi.precisions[k], pull, state.theta[k], work.spare)
+        _update_theta(layout, work.front, state.phi.precisions[k], pull, state.theta[k], work.spare)
         _map_means(layout, state.theta[k], work.means[k])
-        _subtract_means(work.means[k], moments)
-        for a in range(size):
-            row = moments[len(moments) - size + a, len(moments) - size :]
-            for b in range(size):
-                work.pooled[a, b] += row[b]
+        _write_scatter(entries, own, work.front, work.means[k], work.forms[k])
     scale(state.weights, 1.0 / count)
-    scale(work.pooled, 1.0 / count)
-    if occasions > 1:
+    # Against the pooled spread within classes, and the whole spread in case all collapse together.
+    for j in _among_outcomes(entries, n_slots):
+        pooled = COLLAPSE * count * entries.sizes[j] if entries.rows[j] == entries.columns[j] else 0.0
         for k in range(n_classes):
-            _contract(work.moments[k], state.omega.precisions[k], outcomes, 1, work.over_time[k])
-            work.counts[k] = outcomes * work.moments[k, 0, 0]
+            pooled += work.forms[k, j]
+        work.narrowest[j] = pooled * (COLLAPSE / count)
+    times, outcome_pairs = layout.occasions, layout.outcomes
+    if occasions > 1:
+        _contract(entries, n_slots, work.forms, times, outcome_pairs, state.omega.precisions, work.over_time)
+        for k in range(n_classes):
+            work.counts[k] = outcomes * point[k * size]
         update_temporal(pattern, work.over_time, work.counts, state.phi, work.spare)
+    _contract(entries, n_slots, work.forms, outcome_pairs, times, state.phi.precisions, work.over_outcomes)
     for k in range(n_classes):
-        _contract(work.moments[k], state.phi.precisions[k], 1, outcomes, work.over_outcomes[k])
-        work.counts[k] = occasions * work.moments[k, 0, 0]
+        work.counts[k] = occasions * point[k * size]
     update_covariances(structure, work.over_outcomes, work.counts, cold, state.omega, work.spare_outcomes)
 
 
 class _Context(NamedTuple):
-    table: Floats
-    entries: Entries
-    gaps: Gaps
+    sample: Sample
     layout: Layout
     pattern: Pattern
     structure: Structure
+    tolerance: float
     tilt: Floats
     posterior: Floats
     state: Parameters
@@ -215,7 +230,8 @@ class _Context(NamedTuple):
 @routine
 def _step(context: _Context, point: Floats, image: Floats) -> float:
     state, work, layout, tilt = context.state, context.work, context.layout, context.tilt
-    n_free, size = len(point) - len(state.vector), len(work.pooled)
+    entries, n_free = context.sample.entries, len(point) - len(state.vector)
+    size = work.front.shape[1] - len(work.front)
     copy(point[n_free:], state.vector)
     mode, state.vector[0] = state.vector[0], WARM
     if mode == COLD:
@@ -225,45 +241,37 @@ def _step(context: _Context, point: Floats, image: Floats) -> float:
         0 if mode == FIXED else 1 if mode == WARM else _COLD_ROUNDS if len(layout.slots) > 1 else 1
     ):
         cold = mode == COLD and turn == 0
-        _maximise(point, context.entries, layout, context.pattern, context.structure, tilt, cold, state, work)
-    objective, largest = 0.0, 0
+        _maximise(point, entries, layout, context.pattern, context.structure, tilt, cold, state, work)
+    objective, largest = 0.0, np.int64(0)
     for k in range(len(state.weights)):
         largest = k if state.weights[k] > state.weights[largest] else largest
-        log_weight, form = math.log(state.weights[k]), work.moments[k]
+        log_weight, form = math.log(state.weights[k]), work.forms[k]
         constant = log_weight - 0.5 * size * (
             math.log(2 * math.pi) + state.phi.log_volumes[k] + state.omega.log_volumes[k]
         )
         if mode == FIXED:
             _map_means(layout, state.theta[k], work.means[k])
-        _write_form(state.phi.precisions[k], state.omega.precisions[k], work.means[k], constant, form)
-        # Against the pooled spread within classes, and the whole spread in case all collapse together.
-        tightness, first = 0.0, len(form) - size
-        for a in range(size):
-            tightness -= 2 * COLLAPSE * inner(work.pooled[a], form[first + a, first:])
-            tightness -= 2 * COLLAPSE**2 * layout.variances[a] * form[first + a, first + a]
+        _write_form(entries, layout, state.phi.precisions[k], state.omega.precisions[k], work.means[k], form)
+        form[0] += constant
+        tightness = -2.0 * inner(work.narrowest, form)
         if not (math.isfinite(constant) and (tightness < 1.0 or mode == FIXED)):
             objective = math.nan
         if len(tilt):
             objective += tilt[k, 0] * log_weight + inner(state.theta[k], tilt[k, 1:])
     if not math.isnan(objective):
         copy(state.vector, image[n_free:])
+        sample, scratch, tolerance = context.sample, context.scratch, context.tolerance
         objective += expect(
-            context.table,
-            context.entries,
-            context.gaps,
-            work.moments,
-            largest,
-            context.scratch,
-            image,
-            context.posterior,
+            sample, scratch.gaps, work.forms, largest, tolerance, scratch, image, context.posterior
         )
     return objective
 
 
 @kernel
 def run(
-    data: tuple[Floats, Entries, Gaps, Layout],
-    model: tuple[int, int, int, int, int, int, int],
+    sample: Sample,
+    layout: Layout,
+    model: tuple[int, int, int, int, int, int, int, int],
     points: Floats,
     max_steps: int,
     tolerance: float,
@@ -272,29 +280,25 @@ def run(
 ) -> tuple[Floats, Ints, Floats]:
     """Climb from each point. Returns the objectives, the states and the last step's parameters.
 
-    `model` is the number of classes, a Pattern and a Structure, flattened. A `tilt` (K, 1 + q p) adds
+    `model` is the numbers of classes and outcomes, a Pattern and a Structure, flattened. A `tilt` (K, 1 + q p) adds
     its product with (log pi_k, Theta_k) to the objective.
     """
-    table, entries, gaps, layout = data
-    k, (t, q), width = model[0], layout.slots.shape, len(entries.rest)
-    size = len(layout.variances)
-    p = size // t
-    n_free = k * len(entries.columns)
+    (k, p), (t, q), entries = model[:2], layout.slots.shape, sample.entries
+    width, n_free = len(entries.row_starts) - 1, k * entries.n_own
     work = Work(
-        np.zeros((k, width, width)),
-        np.zeros((k, width - size, size)),
+        np.zeros((k, len(entries.rows))),
+        np.zeros((width - t * p, width)),
+        np.zeros((k, width - t * p, width)),
         np.zeros((k, t, t)),
         np.zeros((k, p, p)),
         np.zeros((p, p)),
         np.zeros((t + 2 * q, max(t, q, p))),
-        np.zeros((size, size)),
+        np.zeros(len(entries.rows)),
         np.zeros(k),
     )
     state = split(np.zeros(points.shape[1] - n_free), k, t, q, p)
-    pattern, structure = Pattern(model[1], model[2], model[3]), Structure(model[4], model[5], model[6])
-    scratch = allocate(k, entries, gaps)
-    context = _Context(
-        table, entries, gaps, layout, pattern, structure, tilt, posterior, state, work, scratch
-    )
+    pattern, structure = Pattern(model[2], model[3], model[4]), Structure(model[5], model[6], model[7])
+    scratch = allocate(k, sample)
+    context = _Context(sample, layout, pattern, structure, tolerance, tilt, posterior, state, work, scratch)
     objectives, states = climb(_step, context, points, n_free, max_steps, tolerance)
     return objectives, states, state.vector

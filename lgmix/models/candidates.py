@@ -32,7 +32,6 @@ class Variant(NamedTuple):
     result: type[Fit]
     shift: float = 0.0  # from the problem's objective to the log-likelihood in the user's units
     identity: Callable[[int], Hashable] = lambda _: None  # equal for equivalent variants
-    subjects: Ints | None = None  # the panel's position of each of the problem's subjects
 
 
 @dataclass(eq=False)
@@ -69,7 +68,8 @@ class Candidate:
         sizes = np.bincount(posterior.argmax(axis=0), minlength=self.n_classes)
         classes = np.lexsort((-posterior.sum(axis=1), -sizes))
         probabilities = np.empty((n_subjects, self.n_classes))
-        probabilities[slice(None) if variant.subjects is None else variant.subjects] = posterior[classes].T
+        subjects = variant.problem.subjects
+        probabilities[slice(None) if subjects is None else subjects] = posterior[classes].T
         maxima = [
             Maximum(
                 run.objective + variant.shift,

@@ -5,34 +5,102 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from lgmix.kernels.jit import Floats
-from lgmix.kernels.moments import Entries, Gaps, weighted_moments
+from lgmix.kernels.gaps import Gaps
+from lgmix.kernels.jit import Floats, Ints
+from lgmix.kernels.lanes import CHUNK, WIDTH, tiled
+from lgmix.kernels.moments import Entries, Sample, weighted_moments
 from lgmix.models.problem import Problem, Runs, Solution
 
-NO_GAPS = Gaps(np.zeros((0, 4), np.int64), np.zeros(0, np.int64))
+Mask = NDArray[np.bool_]
 
 
-def entries_of(needed: NDArray[np.bool_], products: Floats, shared: bool) -> Entries:
-    """From a symmetric mask and the sum of v v'. `shared`: the classes differ only inside the mask."""
-    rows, columns = np.nonzero(needed)
-    rows, columns = rows[columns >= rows], columns[columns >= rows]
-    row_starts = np.searchsorted(rows, np.arange(len(needed) + 1))
-    rest = products * ~needed * (shared / products[0, 0])
-    return Entries(row_starts.astype(np.uint64), columns.astype(np.uint64), rest, products[rows, columns])
+def ranked(values: Floats) -> Ints:
+    """Subjects in an order set by their data, so that rounding cannot make row order matter.
+
+    Those with the same gaps are adjacent.
+    """
+    missing = np.isnan(values)
+    if not missing.any():
+        return np.argsort(np.einsum("ij,ij->i", values, values), kind="stable")
+    return np.lexsort((np.nansum(values**2, axis=1), *np.packbits(missing, axis=1).T))
+
+
+class Vectors:
+    """The subjects' vectors (N, D), laid out for the kernel. `missing` cells hold something plausible."""
+
+    def __init__(self, vectors: Floats, n_slots: int, missing: Mask | None = None) -> None:
+        self.n_slots, self._missing = n_slots, missing
+        self.roots = np.sqrt(np.einsum("ij,ij->j", vectors, vectors) / len(vectors))
+        self.start_table = self._table = tiled(vectors)
+        if missing is not None:
+            vectors = vectors.copy()
+            vectors[:, n_slots:][missing] = 0.0
+            self._table = tiled(vectors)
+        self._single = tiled(vectors if missing is None else vectors[:0], np.float32)
+        self._products = vectors.T @ vectors
+
+    def sample(self, related: Mask, shared: bool) -> Sample:
+        """`related` marks the pairs of cells past the slots that the forms hold, `shared` by all classes."""
+        size = len(self.roots)
+        needed = np.ones((size, size), bool)
+        needed[self.n_slots :, self.n_slots :] = related
+        rows, columns = np.nonzero(needed & (np.arange(size) >= np.arange(size)[:, None]))
+        row_starts = np.searchsorted(rows, np.arange(size + 1))
+        entries = Entries(
+            rows.astype(np.uint32),
+            columns.astype(np.uint32),
+            row_starts.astype(np.uint32),
+            int(row_starts[self.n_slots if shared else size]),
+            self._products[rows, columns],
+            self.roots[rows] * self.roots[columns],
+        )
+        gaps = None if self._missing is None else _gaps(self._missing, related, entries)
+        return Sample(self._table, self._single, entries, gaps)
+
+
+def _gaps(missing: Mask, related: Mask, entries: Entries) -> Gaps:
+    size, length = len(entries.row_starts) - 1, CHUNK * WIDTH
+    n_slots = size - len(related)
+    begins = np.r_[True, (missing[1:] != missing[:-1]).any(axis=1)]
+    begins[::length] = True
+    edges = np.r_[np.flatnonzero(begins), len(missing)]
+    gappy = missing[begins].any(axis=1)
+    firsts, stops = edges[:-1][gappy], edges[1:][gappy]
+    run_of, cells = np.nonzero(missing[firsts])
+    bounds = np.searchsorted(run_of, np.arange(len(firsts) + 1))
+    bands = np.column_stack([related.argmax(axis=1), len(related) - related[:, ::-1].argmax(axis=1)])
+    rising = np.minimum.accumulate(bands[::-1, 0])[::-1]  # The factorisation needs a band that never turns back.
+    lowest = np.searchsorted(run_of * size + cells, run_of * size + rising[cells])
+    reach, chunks, counts = np.arange(len(cells)) - lowest, firsts // length, np.diff(bounds)
+    index = np.full((size, size), len(entries.rows), np.uint32)
+    index[entries.rows, entries.columns] = index[entries.columns, entries.rows] = np.arange(len(entries.rows))
+    room = (np.bincount(chunks, counts * (stops - firsts)), np.bincount(chunks, counts), reach)
+    values, run_cells, widest = (int(one.max(initial=0)) for one in room)
+    return Gaps(
+        np.column_stack([firsts, stops, bounds[:-1], bounds[1:]]),
+        np.searchsorted(chunks, np.arange(len(missing) // length + 2)),
+        (cells + n_slots).astype(np.uint32),
+        reach.astype(np.uint32),
+        (np.pad(bands, [(n_slots, 0), (0, 0)]) + n_slots).astype(np.uint32),
+        index,
+        n_slots,
+        (values, run_cells, widest),
+    )
 
 
 class MomentProblem(Problem):
-    entries: Entries
-    start_table: Floats  # the subjects' vectors, with something plausible in any gaps
+    vectors: Vectors
+    sample: Sample
 
     def tail_size(self, n_classes: int) -> int:
         return 0
 
     def start(self, posteriors: Floats, parent: Solution | None, steps: int, tolerance: float) -> Runs:
-        count, n_classes, _ = posteriors.shape
-        points = np.zeros((count, n_classes * len(self.entries.columns) + self.tail_size(n_classes)))
-        weighted_moments(self.start_table, self.entries, posteriors, points)
+        (count, n_classes, _), entries = posteriors.shape, self.sample.entries
+        points = np.zeros((count, n_classes * entries.n_own + self.tail_size(n_classes)))
+        weighted_moments(self.vectors.start_table, entries, posteriors, points)
         return self.climb(points, n_classes, steps, tolerance)
 
     def shares(self, point: Floats, n_classes: int) -> Floats:
-        return point[: n_classes * len(self.entries.columns) : len(self.entries.columns)] / self.n_subjects
+        size = self.sample.entries.n_own
+        return point[: n_classes * size : size] / self.n_subjects

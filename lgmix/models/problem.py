@@ -79,6 +79,7 @@ class Problem(ABC):
 
     effort: Effort
     n_subjects: int
+    subjects: Ints | None = None  # the panel's position of each subject, if they are in another order
     cost: int  # multiplications in one step, per subject and class
 
     @property
@@ -104,11 +105,8 @@ class Problem(ABC):
         posterior = np.empty((n_classes, self.n_subjects + -self.n_subjects % WIDTH))
         return self.climb(point[None], n_classes, 1, 0.0, posterior).objectives[0], posterior
 
-    def posterior(self, point: Floats, n_classes: int) -> Floats:
-        return self.evaluate(point, n_classes)[1]
-
     def shares(self, point: Floats, n_classes: int) -> Floats:
-        return self.posterior(point, n_classes).sum(axis=1) / self.n_subjects
+        return self.evaluate(point, n_classes)[1].sum(axis=1) / self.n_subjects
 
 
 class Solution(NamedTuple):

@@ -222,7 +222,8 @@ class Search:
             if run.state == COLLAPSED:
                 n_collapsed += 1
                 continue
-            posterior = self.problem.posterior(run.point, n_classes)
+            objective, posterior = self.problem.evaluate(run.point, n_classes)
+            runs[place] = run = run._replace(objective=objective)  # The climb's may be in single precision.
             if not floor or posterior.sum(axis=1).min() >= floor:
                 kept = _ranked([other for other in runs if other.state != COLLAPSED])
                 found = Solution(

@@ -12,10 +12,9 @@ from lgmix.errors import InputError
 from lgmix.kernels import balanced as kernel
 from lgmix.kernels.em import COLLAPSE
 from lgmix.kernels.jit import Floats, Ints
-from lgmix.kernels.lanes import tiled
 from lgmix.models.growth.designs import Designs, Units
 from lgmix.models.growth.parameters import Parameters
-from lgmix.models.moment_problem import NO_GAPS, MomentProblem, entries_of
+from lgmix.models.moment_problem import MomentProblem, Vectors, ranked
 from lgmix.models.problem import EVERY_KIND, NO_POSTERIOR, Effort, Features, Runs
 
 
@@ -35,22 +34,14 @@ class BalancedProblem(MomentProblem):
 
     def __init__(self, scores: Floats, squares: Floats, n_occasions: int) -> None:
         """Each subject's least-squares scores (N, q) in an orthonormal basis, and residual sum of squares."""
-        self._scores, self._squares, self._n_occasions = scores, squares, n_occasions
+        self.subjects = ranked(scores)
+        self._scores, self._squares = scores[self.subjects], squares[self.subjects]
+        self._n_occasions = n_occasions
         self.n_subjects, q = scores.shape
         self.cost = 2 * q + 20
-        vectors = np.column_stack([np.ones(len(scores)), scores])
-        needed = np.ones((q + 1, q + 1), bool)
-        needed[1:, 1:] = False
-        self.start_table, self.entries = (
-            tiled(vectors),
-            entries_of(needed, vectors.T @ vectors, shared=True),
-        )
-        self._data = (
-            self.start_table,
-            self.entries,
-            NO_GAPS,
-            (float(squares.mean()), float(n_occasions - q)),
-        )
+        self.vectors = Vectors(np.column_stack([np.ones(len(scores)), self._scores]), 1)
+        self.sample = self.vectors.sample(np.ones((q, q), bool), shared=True)
+        self._noise = (float(self._squares.mean()), float(n_occasions - q))
 
     @classmethod
     def of(cls, units: Units, panel: Panel, terms: Floats) -> BalancedProblem:
@@ -78,10 +69,10 @@ class BalancedProblem(MomentProblem):
     def climb(
         self, points: Floats, n_classes: int, steps: int, tolerance: float, posterior: Floats = NO_POSTERIOR
     ) -> Runs:
-        return Runs(points, *kernel.run(self._data, points, steps, tolerance, posterior)[:2])
+        return Runs(points, *kernel.run(self.sample, self._noise, points, steps, tolerance, posterior)[:2])
 
     def parameters(self, point: Floats, n_classes: int) -> Parameters:
-        axes, values = kernel.run(self._data, point[None], 1, 0.0, NO_POSTERIOR)[2:]
+        axes, values = kernel.run(self.sample, self._noise, point[None], 1, 0.0, NO_POSTERIOR)[2:]
         sums, root = point.reshape(n_classes, -1), math.sqrt(self._n_occasions)
         # QR gives a triangular factor of a singular Psi too, which Cholesky's method does not.
         factor = np.linalg.qr(np.sqrt(values[:-1] - values[-1])[:, None] * axes).R.T / root

@@ -72,7 +72,6 @@ def variants_of(
                 result,
                 shift,
                 partial(identity, form),
-                table.subjects,
             )
         )
     return variants

@@ -10,11 +10,10 @@ import numpy as np
 from lgmix.kernels import matrix_normal as kernel
 from lgmix.kernels.covariance import IDENTITY, VARIABLE
 from lgmix.kernels.jit import Floats, Ints
-from lgmix.kernels.lanes import tiled
-from lgmix.kernels.moments import Entries, Gaps
+from lgmix.kernels.moments import Sample
 from lgmix.kernels.starts import CARVE, SCATTER, SLICE, SPLIT
 from lgmix.models.matrix_normal.structures import Form, canonical
-from lgmix.models.moment_problem import NO_GAPS, MomentProblem, entries_of
+from lgmix.models.moment_problem import MomentProblem, Vectors, ranked
 from lgmix.models.problem import NO_POSTERIOR, Effort, Features, Runs, Start
 
 NO_TILT = np.zeros((0, 0))
@@ -40,59 +39,47 @@ class Terms:
 
 
 class Table:
-    """The data that all forms share. Subjects with the same gaps are adjacent: row i is subjects[i]."""
+    """The data that all forms share. Row i is subjects[i]."""
 
-    def __init__(self, outcomes: Floats, terms: Terms) -> None:
+    def __init__(self, outcomes: Floats, terms: Terms, has_gaps: bool = False) -> None:
         self.n_subjects, self.n_occasions, self.n_outcomes = outcomes.shape
-        values, vectors = outcomes.reshape(len(outcomes), -1), terms.vectors
-        missing = np.isnan(values)
-        self.subjects, self.gaps, filled = np.arange(len(values)), NO_GAPS, values
-        if missing.any():
-            self.subjects = np.lexsort(np.packbits(missing, axis=1).T)
-            values, vectors, missing = values[self.subjects], vectors[self.subjects], missing[self.subjects]
-            self.gaps, filled = _gaps(missing, vectors.shape[1]), _carried_over(values)
-        self._values, self._filled, self._terms = values, filled, Terms(vectors, terms.slots, terms.factors)
-        whole = np.concatenate([vectors, filled], axis=1)
-        self.start_table = self.table = tiled(whole)
-        self._products = whole.T @ whole
-        if len(self.gaps.runs):
-            self.table = tiled(np.concatenate([vectors, np.where(missing, 0.0, values)], axis=1))
-        self.mean_squares = self._products.diagonal() / len(filled)
-        variances = self.mean_squares[vectors.shape[1] :].copy()
-        self.layout = kernel.Layout(terms.slots, terms.factors, variances)
-        self._entries: dict[tuple[int, bool, bool], Entries] = {}
+        values = outcomes.reshape(len(outcomes), -1)
+        self.subjects = ranked(values)
+        self._values, slots = values[self.subjects], terms.vectors[self.subjects]
+        self.terms, missing = Terms(slots, terms.slots, terms.factors), np.isnan(self._values)
+        self._has_gaps = has_gaps or bool(missing.any())
+        self._filled = _carried_over(self._values) if self._has_gaps else self._values
+        whole = np.concatenate([slots, self._filled], axis=1)
+        self.vectors = Vectors(whole, slots.shape[1], missing if self._has_gaps else None)
+        self._layouts: dict[tuple[int, bool, bool], tuple[Sample, kernel.Layout]] = {}
         self._subsets: dict[bytes, Table] = {}
 
     @cached_property
     def features(self) -> Features:
         return Features(self._filled)
 
-    def entries(self, form: Form) -> Entries:
-        same_covariance = bool(form.shared) and VARIABLE not in form[3:] and not len(self.gaps.runs)
-        key = (form.order, form.orientation == IDENTITY, same_covariance)
-        if key not in self._entries:
-            first = self._terms.vectors.shape[1]
-            needed = np.ones((first + self._values.shape[1],) * 2, bool)
-            occasion, outcome = np.divmod(np.arange(self._values.shape[1]), self.n_outcomes)
+    def laid_out(self, form: Form) -> tuple[Sample, kernel.Layout]:
+        # With gaps the imputed cells make even a shared covariance's moments depend on the classes.
+        shared = bool(form.shared) and VARIABLE not in form[3:] and not self._has_gaps
+        if (key := (form.order, form.orientation == IDENTITY, shared)) not in self._layouts:
+            cells = np.arange(-self.vectors.n_slots, self._values.shape[1])
+            occasion, outcome = np.divmod(cells, self.n_outcomes)
             near = abs(occasion[:, None] - occasion) <= form.order
-            related = (outcome[:, None] == outcome) | (form.orientation != IDENTITY)
-            needed[first:, first:] = near & related & (not same_covariance)
-            self._entries[key] = entries_of(needed, self._products, same_covariance)
-        return self._entries[key]
+            related = near & ((outcome[:, None] == outcome) | (form.orientation != IDENTITY))
+            sample = self.vectors.sample(related[self.vectors.n_slots :, self.vectors.n_slots :], shared)
+            rows, columns = sample.entries.rows, sample.entries.columns
+            occasions = (occasion[rows] * self.n_occasions + occasion[columns]).astype(np.uint32)
+            outcomes = (outcome[rows] * self.n_outcomes + outcome[columns]).astype(np.uint32)
+            layout = kernel.Layout(self.terms.slots, self.terms.factors, occasions, outcomes)
+            self._layouts[key] = sample, layout
+        return self._layouts[key]
 
     def subset(self, rows: Ints) -> Table:
         if (key := rows.tobytes()) not in self._subsets:
-            terms = Terms(self._terms.vectors[rows], self._terms.slots, self._terms.factors)
-            self._subsets[key] = Table(self._values[rows].reshape(len(rows), self.n_occasions, -1), terms)
+            terms = Terms(self.terms.vectors[rows], self.terms.slots, self.terms.factors)
+            outcomes = self._values[rows].reshape(len(rows), self.n_occasions, -1)
+            self._subsets[key] = Table(outcomes, terms, self._has_gaps)
         return self._subsets[key]
-
-
-def _gaps(missing: np.ndarray, first: int) -> Gaps:
-    edges = np.flatnonzero(np.r_[True, (missing[1:] != missing[:-1]).any(axis=1), True])
-    patterns = missing[edges[:-1]]
-    sizes = patterns.sum(axis=1)
-    runs = np.column_stack([edges[:-1], edges[1:], sizes.cumsum() - sizes, sizes.cumsum()])
-    return Gaps(np.ascontiguousarray(runs[sizes > 0]), np.nonzero(patterns)[1] + first)
 
 
 def _carried_over(values: Floats) -> Floats:
@@ -112,14 +99,10 @@ class MatrixNormalProblem(MomentProblem):
         self.effort = _DIAGONAL if form.orientation == IDENTITY else _CORRELATED
         if table.n_occasions > 1:
             self.effort = _PATTERN if table.n_outcomes > 1 else _CORRELATED
-        self.n_subjects, self.start_table, self.entries = (
-            table.n_subjects,
-            table.start_table,
-            table.entries(form),
-        )
-        self.cost = 2 * len(self.entries.columns) + 20
-        self._sizes = (table.n_occasions, table.layout.slots.shape[1], table.n_outcomes)
-        self._data = (table.table, self.entries, table.gaps, table.layout)
+        self.n_subjects, self.subjects, self.vectors = table.n_subjects, table.subjects, table.vectors
+        self.sample, self._layout = table.laid_out(form)
+        self.cost = 2 * self.sample.entries.n_own + 20
+        self._sizes = (table.n_occasions, table.terms.slots.shape[1], table.n_outcomes)
 
     @property
     def features(self) -> Features:
@@ -137,10 +120,13 @@ class MatrixNormalProblem(MomentProblem):
         posterior: Floats = NO_POSTERIOR,
         tilt: Floats = NO_TILT,
     ) -> Runs:
-        objectives, states, _ = kernel.run(
-            self._data, (n_classes, *self.form), points, steps, tolerance, tilt, posterior
-        )
-        return Runs(points, objectives, states)
+        return Runs(points, *self._run(points, n_classes, steps, tolerance, posterior, tilt)[:2])
+
+    def _run(
+        self, points: Floats, n_classes: int, steps: int, tolerance: float, posterior: Floats, tilt: Floats
+    ) -> tuple[Floats, Ints, Floats]:
+        model = (n_classes, self.table.n_outcomes, *self.form)
+        return kernel.run(self.sample, self._layout, model, points, steps, tolerance, tilt, posterior)
 
     def subset(self, subjects: Ints) -> MatrixNormalProblem:
         return MatrixNormalProblem(self.table.subset(subjects), self.form)
@@ -149,16 +135,17 @@ class MatrixNormalProblem(MomentProblem):
         return kernel.split.py_func(tail, n_classes, *self._sizes)
 
     def parameters(self, point: Floats, n_classes: int) -> kernel.Parameters:
-        tail = kernel.run(self._data, (n_classes, *self.form), point[None], 1, 0.0, NO_TILT, NO_POSTERIOR)[2]
+        tail = self._run(point[None], n_classes, 1, 0.0, NO_POSTERIOR, NO_TILT)[2]
         return self.split(tail, n_classes)
 
     def typical_sizes(self, point: Floats, n_classes: int) -> Floats:
         """A natural unit for each entry of a point, whatever the units of each outcome."""
-        roots, counts = np.sqrt(self.table.mean_squares) + 1e-150, np.diff(self.entries.row_starts)
-        moments = self.n_subjects * roots.repeat(counts.astype(np.int64)) * roots[self.entries.columns]
+        moments = self.n_subjects * self.sample.entries.sizes[: self.sample.entries.n_own] + 1e-300
         tail = np.ones(self.tail_size(n_classes))
         sizes, found = self.split(tail, n_classes), self.split(point[-len(tail) :], n_classes)
-        sizes.theta[:] = np.sqrt(self.table.layout.variances.reshape(-1, self.table.n_outcomes).mean(axis=0))
+        sizes.theta[:] = (
+            self.vectors.roots[self.vectors.n_slots :].reshape(-1, self.table.n_outcomes).mean(axis=0)
+        )
         for size, side in ((sizes.phi, found.phi), (sizes.omega, found.omega)):
             diagonals = np.sqrt(np.einsum("kii->ki", side.precisions))
             size.precisions[:] = diagonals[:, :, None] * diagonals[:, None]
@@ -170,7 +157,7 @@ class MatrixNormalProblem(MomentProblem):
 
     def fixed_point(self, n_classes: int) -> tuple[Floats, kernel.Parameters]:
         """A point that is evaluated at whatever parameters are written into it."""
-        front = n_classes * len(self.entries.columns)
+        front = n_classes * self.sample.entries.n_own
         point = np.zeros(front + self.tail_size(n_classes))
         point[front] = kernel.FIXED
         return point, self.split(point[front:], n_classes)
