@@ -7,7 +7,7 @@ import numpy as np
 
 from lgmix.kernels.em import CONVERGED, climb
 from lgmix.kernels.jit import Floats, Ints, kernel, routine
-from lgmix.kernels.lanes import WIDTH, if_less, spread, tiles, total
+from lgmix.kernels.lanes import WIDTH, if_less, like, spread, tiles, total
 
 
 class Points(NamedTuple):
@@ -21,11 +21,11 @@ def _step(context: tuple[Points, Floats], centres: Floats, image: Floats) -> flo
     points, posterior = context
     values, observed, member = tiles(points.values), tiles(points.observed), tiles(posterior)
     (size, n_tiles), complete = values.shape, len(observed) == 1
-    squares = spread(0.0)
+    squares = like(values, 0.0)
     for tile in range(n_tiles):
-        nearest, label = spread(math.inf), spread(0.0)
+        nearest, label = like(values, math.inf), like(values, 0.0)
         for k in range(len(member)):
-            distance, centre = spread(0.0), centres[k * size :]
+            distance, centre = like(values, 0.0), centres[k * size :]
             for j in range(size):
                 gap = values[j, tile] - centre[j]
                 distance += gap * gap if complete else gap * gap * observed[j, tile]
@@ -33,7 +33,7 @@ def _step(context: tuple[Points, Floats], centres: Floats, image: Floats) -> flo
                 if_less(distance, nearest, k, label),
                 if_less(distance, nearest, distance, nearest),
             )
-        present = observed[0, tile] if complete else spread(1.0)
+        present = observed[0, tile] if complete else like(values, 1.0)
         squares += nearest * present
         for k in range(len(member)):
             member[k, tile] = if_less((label - k) * (label - k), 0.5, present, 0.0)
@@ -41,11 +41,11 @@ def _step(context: tuple[Points, Floats], centres: Floats, image: Floats) -> flo
         count, seen = 0.0, False
         for j in range(size):
             if j == 0 or not complete:
-                counts = spread(0.0)
+                counts = like(values, 0.0)
                 for tile in range(n_tiles):
                     counts += member[k, tile] * observed[j, tile]
                 count = total(counts)
-            sums = spread(0.0)
+            sums = like(values, 0.0)
             for tile in range(n_tiles):
                 sums += member[k, tile] * values[j, tile]
             image[k * size + j] = total(sums) / count if count else 0.0
@@ -62,7 +62,7 @@ def run(points: Points, centres: Floats, max_steps: int, posterior: Floats) -> t
 
 
 @routine
-def _relocate(points: Points, posterior: Floats, centres: Floats, order: Ints, room: Floats) -> None:
+def _relocate(points: Points, posterior: Floats, centres: Floats, count: int, room: Floats) -> None:
     """Hartigan's rule: move single subjects while that lowers the sum of squares, which Lloyd's can miss."""
     (n_classes, size), last = centres.shape, len(points.observed) - 1
     values, observed = points
@@ -74,14 +74,14 @@ def _relocate(points: Points, posterior: Floats, centres: Floats, order: Ints, r
             for tile in range(posterior.shape[1] // WIDTH):
                 seen += tiles(posterior)[k, tile] * tiles(observed)[min(j, last), tile]
             counts[k, j] = total(seen)
-    calm, position, stale = 0, 0, True
-    while calm < len(order):
+    calm, i, stale = 0, -1, True
+    while calm < count:
         if stale:
             for k in range(n_classes):
                 for j in range(size):
                     joining[k, j] = counts[k, j] / (counts[k, j] + 1)
                     leaving[k, j] = counts[k, j] / (counts[k, j] - 1) if counts[k, j] > 1.5 else 0.0
-        i, position = order[position], position + 1 if position + 1 < len(order) else 0
+        i = i + 1 if i + 1 < count else 0
         old, new, saving, cost = 0, 0, 0.0, math.inf
         for k in range(n_classes):
             factors, change = leaving if posterior[k, i] else joining, 0.0
@@ -104,9 +104,9 @@ def _relocate(points: Points, posterior: Floats, centres: Floats, order: Ints, r
 
 @kernel
 def finish(
-    points: Points, centres: Floats, max_steps: int, posterior: Floats, order: Ints
+    points: Points, centres: Floats, max_steps: int, posterior: Floats, count: int
 ) -> tuple[Floats, Ints]:
-    """`run`, then Hartigan's rule in the subjects' given `order`."""
+    """`run`, then Hartigan's rule for the `count` subjects."""
     objectives, states = np.zeros(len(centres)), np.zeros(len(centres), np.int64)
     room = np.zeros((3, len(posterior), len(points.values)))
     for start in range(len(centres)):
@@ -114,7 +114,7 @@ def finish(
             objective, state = run(points, centres[start : start + 1], max_steps, posterior)
             objectives[start], states[start] = objective[0], state[0]
             if turn == 0 and state[0] == CONVERGED:
-                _relocate(points, posterior, centres[start].reshape(room[0].shape), order, room)
+                _relocate(points, posterior, centres[start].reshape(room[0].shape), count, room)
     return objectives, states
 
 

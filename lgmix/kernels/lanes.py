@@ -32,10 +32,10 @@ def _aligned_zeros(shape: tuple[int, ...], number: type = np.float64) -> Floats:
     return room[first : first + len(room) - 15].reshape(shape)
 
 
-def padded(values: Floats) -> Floats:
-    """A copy with its last axis filled with zeros up to a whole number of tiles of WIDTH subjects."""
-    count = values.shape[-1]
-    copy = _aligned_zeros((*values.shape[:-1], count + -count % WIDTH))
+def padded(values: Floats, number: type = np.float64) -> Floats:
+    """A copy with its last axis, the subjects, filled with zeros up to a whole number of tiles."""
+    count, width = values.shape[-1], _TILE_BYTES // np.dtype(number).itemsize
+    copy = _aligned_zeros((*values.shape[:-1], count + -count % width), number)
     copy[..., :count] = values
     return copy
 
@@ -79,7 +79,9 @@ def _viewer(size: int) -> Any:
             shape[-1], step = builder.udiv(shape[-1], shape[-1].type(width)), shape[-1].type(size)
             strides = [*cgutils.unpack_tuple(builder, source.strides)[:-1], step]
             data = builder.bitcast(source.data, target.data.type)
-            context.populate_array(target, data=data, shape=shape, strides=strides, itemsize=step, meminfo=None)
+            context.populate_array(
+                target, data=data, shape=shape, strides=strides, itemsize=step, meminfo=None
+            )
             return target._getvalue()
 
         return result(array), build

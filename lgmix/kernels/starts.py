@@ -119,12 +119,12 @@ def _cut(
 
 
 @kernel
-def propose(features: Floats, order: Ints, parent: Floats, kind: int, uniforms: Floats) -> Floats:
-    """(starts, K, N) from padded features (f, N), a posterior (K - 1, N) and uniforms (starts, K + 2)."""
-    starts = np.empty((len(uniforms), len(parent) + 1, parent.shape[1]))
+def propose(
+    features: Floats, order: Ints, parent: Floats, kind: int, uniforms: Floats, starts: Floats
+) -> None:
+    """Fill `starts` (starts, K, N) from features (f, N), a posterior (K - 1, N) and uniforms (starts, K + 2)."""
     means = np.zeros((len(parent) + 1, len(features)))
     if kind in (SCATTER, SLICE):
         _afresh(features, order, parent, kind, uniforms, starts, means[0])
     else:
         _cut(features, order, parent, kind, uniforms, starts, means, np.zeros(parent.shape[1]))
-    return starts

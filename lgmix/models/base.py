@@ -15,7 +15,8 @@ from lgmix.display.progress import progress_bar
 from lgmix.errors import InputError
 from lgmix.inference.criteria import CRITERIA
 from lgmix.models import bootstrap
-from lgmix.models.candidates import Progress, Variant, find_candidates
+from lgmix.models.candidates import Variant
+from lgmix.models.contest import Progress, find_all, find_contenders
 from lgmix.models.options import MAX_CLASSES, MAX_REFITS, MAX_STARTS
 from lgmix.models.search import Settings
 from lgmix.models.selection import Selection
@@ -68,6 +69,43 @@ class Model(ABC):
         smallest class holds at least that share of the subjects. `progress` shows a bar on long fits.
         `draws` adds the p-values of `bootstrap_lrt`, by which criterion="blrt" chooses.
         """
+        panel, counts, settings, criterion, bar = self._request(
+            panel, n_classes, seed, criterion, progress, starts, min_share
+        )
+        if draws is None and criterion != "blrt":
+            return self._select(panel, counts, settings, criterion, bar)
+        if "blrt" not in self.criteria:
+            raise InputError(f"{type(self).__name__} has no likelihood to test. Leave out `draws`.")
+        if criterion == "blrt" and counts[-1] - counts[0] >= len(counts):
+            raise InputError(f"The bootstrap test adds one class at a time. Give a range, not {counts}.")
+        fewest = bootstrap.FEWEST_DRAWS if criterion == "blrt" else 1
+        drawing = _drawing(bootstrap.DEFAULT_DRAWS if draws is None else draws, fewest, client, progress)
+        selection = self._select(panel, counts, settings, "bic" if criterion == "blrt" else criterion, bar)
+        return bootstrap.with_tests(selection, criterion, drawing)
+
+    def choose(
+        self,
+        panel: Panel,
+        n_classes: int | Iterable[int] | None = None,
+        seed: int = 0,
+        *,
+        criterion: str | None = None,
+        progress: bool = False,
+    ) -> Any:
+        """The fit that `select` chooses, several times sooner because it makes no table.
+
+        Candidates that cannot come near the best get a short search or none.
+        """
+        request = self._request(panel, n_classes, seed, criterion, progress)
+        if request[3] == "blrt":
+            raise InputError("The bootstrap test needs every candidate. Use `select`.")
+        return self._choose(*request)
+
+    def _request(
+        self, panel: Panel, n_classes: Any, seed: int, criterion: str | None, progress: bool,
+        starts: int | None = None, min_share: float = 0.0,
+    ) -> tuple[Panel, list[int], Settings, str, Progress]:  # fmt: skip
+        """The user's arguments, checked."""
         criterion = self.criteria[0] if criterion is None else str(criterion).lower()
         if criterion not in self.criteria:
             raise InputError(f"`criterion` cannot be {criterion!r}. Choose from {', '.join(self.criteria)}.")
@@ -87,16 +125,7 @@ class Model(ABC):
         bar: Progress = iter
         if progress:
             bar = partial(progress_bar, title="Fitting", unit="class")
-        if draws is None and criterion != "blrt":
-            return self._select(panel, counts, settings, criterion, bar)
-        if "blrt" not in self.criteria:
-            raise InputError(f"{type(self).__name__} has no likelihood to test. Leave out `draws`.")
-        if criterion == "blrt" and counts[-1] - counts[0] >= len(counts):
-            raise InputError(f"The bootstrap test adds one class at a time. Give a range, not {counts}.")
-        fewest = bootstrap.FEWEST_DRAWS if criterion == "blrt" else 1
-        drawing = _drawing(bootstrap.DEFAULT_DRAWS if draws is None else draws, fewest, client, progress)
-        selection = self._select(panel, counts, settings, "bic" if criterion == "blrt" else criterion, bar)
-        return bootstrap.with_tests(selection, criterion, drawing)
+        return panel, counts, settings, criterion, bar
 
     @property
     def options(self) -> dict[str, Any]:
@@ -115,6 +144,11 @@ class Model(ABC):
     def _select(
         self, panel: Panel, counts: list[int], settings: Settings, criterion: str, progress: Progress
     ) -> Selection: ...
+
+    def _choose(
+        self, panel: Panel, counts: list[int], settings: Settings, criterion: str, progress: Progress
+    ) -> Any:
+        return self._select(panel, counts, settings, criterion, progress).best
 
 
 @dataclass(frozen=True)
@@ -150,8 +184,18 @@ class LikelihoodModel(Model):
     def _select(
         self, panel: Panel, counts: list[int], settings: Settings, criterion: str, progress: Progress
     ) -> Selection:
-        candidates = find_candidates(self._variants(panel), counts, settings, criterion, progress)
+        candidates = find_all(self._variants(panel), counts, settings, criterion, progress)
         return Selection(self, panel, tuple(candidates), criterion)
+
+    def _choose(
+        self, panel: Panel, counts: list[int], settings: Settings, criterion: str, progress: Progress
+    ) -> Any:
+        candidates = find_contenders(self._variants(panel), counts, settings, criterion, progress)
+        selection = Selection(self, panel, tuple(candidates), criterion)
+        if selection.best_row == selection.ranking[0]:
+            return selection.best
+        # An unsound leader has ruled out candidates that should now take its place.
+        return super()._choose(panel, counts, settings, criterion, progress)
 
 
 def _drawing(draws: Any, fewest: int, client: Any, progress: bool) -> bootstrap.Drawing:

@@ -16,7 +16,7 @@ from lgmix.display.progress import progress_bar
 from lgmix.display.summary import Summary
 from lgmix.errors import FitError, InputError, LgmixError
 from lgmix.kernels.jit import Floats
-from lgmix.models.candidates import find_candidates
+from lgmix.models.contest import find_all
 from lgmix.models.fit import LikelihoodFit
 from lgmix.models.selection import Selection
 from lgmix.models.summarised import Summarised
@@ -174,7 +174,7 @@ def _draw(null: LikelihoodFit, draw: int) -> float:
     rng = np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(null.n_classes, draw)))
     panel = null.panel.with_values(null._draw(null.panel, rng)[0])
     try:
-        candidates = find_candidates(null.model._variants(panel), counts, settings, "bic", iter)
+        candidates = find_all(null.model._variants(panel), counts, settings, "bic", iter)
     except LgmixError:
         return math.nan
     fewer, more = (candidate.solution for candidate in candidates)

@@ -1,8 +1,9 @@
-"""Search every variant of a model for every number of classes, spending most on those that could win."""
+"""A variant of a model with a number of classes: its score, and its result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,10 +16,9 @@ from lgmix.inference.criteria import information_criterion
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.fit import Fit, Maximum, SearchRecord
 from lgmix.models.problem import Problem, Solution
-from lgmix.models.search import Search, Settings, distinct
+from lgmix.models.search import Search, distinct
 
-Progress = Callable[[Sequence[Any]], Iterable[Any]]
-CONTENDING = 20.0  # A screened candidate this close to the best criterion gets the full search.
+_CERTAIN = np.ones((1, 1))  # A posterior that adds no penalty for overlap.
 
 
 class Variant(NamedTuple):
@@ -32,6 +32,7 @@ class Variant(NamedTuple):
     result: type[Fit]
     shift: float = 0.0  # from the problem's objective to the log-likelihood in the user's units
     identity: Callable[[int], Hashable] = lambda _: None  # equal for equivalent variants
+    freedom: tuple[int, ...] = ()  # A variant contains those that are nowhere freer.
 
 
 @dataclass(eq=False)
@@ -44,12 +45,25 @@ class Candidate:
     def solution(self) -> Solution | None:
         return self.search.solutions[self.n_classes]
 
+    @cached_property
+    def n_params(self) -> int:
+        return self.variant.n_params(self.n_classes)
+
     def score(self, criterion: str) -> float:
         if not (solution := self.solution):
             return np.inf
-        n_params, n_subjects = self.variant.n_params(self.n_classes), self.variant.panel.n_subjects
-        loglik = solution.objective + self.variant.shift
-        return information_criterion(criterion, loglik, n_params, n_subjects, solution.posterior.T)
+        loglik, n_subjects = solution.objective + self.variant.shift, self.variant.panel.n_subjects
+        return information_criterion(criterion, loglik, self.n_params, n_subjects, solution.posterior.T)
+
+    def bound(self, other: Candidate, criterion: str) -> float:
+        """The best score that this candidate could have, if the other contains it and is at its maximum."""
+        freer = all(map(operator.ge, other.variant.freedom, self.variant.freedom))
+        if not (other.solution and freer and other.n_classes >= self.n_classes):
+            return -np.inf
+        loglik = other.solution.objective + other.variant.shift
+        return information_criterion(
+            criterion, loglik, self.n_params, self.variant.panel.n_subjects, _CERTAIN
+        )
 
     @cached_property
     def fit(self) -> Fit:
@@ -81,41 +95,8 @@ class Candidate:
         record = SearchRecord(
             settings, solution.converged, solution.n_starts, solution.n_collapsed, tuple(maxima)
         )
-        estimates, n_params = variant.estimates(solution.point, classes), variant.n_params(self.n_classes)
+        estimates = variant.estimates(solution.point, classes)
         objective = float(solution.objective + variant.shift)
         return variant.result(
-            variant.model, variant.panel, estimates, probabilities, objective, n_params, record
+            variant.model, variant.panel, estimates, probabilities, objective, self.n_params, record
         )
-
-
-def find_candidates(
-    variants: list[Variant], class_counts: list[int], settings: Settings, criterion: str, progress: Progress
-) -> list[Candidate]:
-    searches = [Search(variant.problem, settings) for variant in variants]
-    candidates: list[Candidate] = []
-    for n_classes in progress(range(1, max(class_counts) + 1)):
-        if len(variants) == 1:
-            searches[0].solve(n_classes)
-        if len(variants) > 1 and n_classes == 1 and 1 not in class_counts:
-            continue
-        rng = np.random.default_rng([settings.seed, n_classes, 1])
-        level: dict[Hashable, Candidate] = {}
-        for variant, search in zip(variants, searches, strict=True):
-            if (identity := variant.identity(n_classes)) in level:
-                continue
-            if len(variants) > 1:
-                lent = [other.search.lend(n_classes) for other in list(level.values())[-1:]]
-                search.screen(n_classes, [one for one in lent if one is not None], rng)
-            level[identity] = Candidate(variant, search, n_classes)
-        if n_classes in class_counts:
-            candidates += level.values()
-    if len(variants) > 1:
-        scores = [candidate.score(criterion) for candidate in candidates]
-        for candidate, score in zip(candidates, scores, strict=True):
-            if settings.starts:
-                candidate.search.solve(candidate.n_classes)
-            elif score == np.inf or score <= min(scores) + CONTENDING:
-                candidate.search.deepen(candidate.n_classes)
-        for search in searches:
-            search.catch_up()
-    return candidates

@@ -13,7 +13,8 @@ from lgmix.data.panel import Panel
 from lgmix.errors import FitError
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.base import Model
-from lgmix.models.candidates import Candidate, Progress, Variant
+from lgmix.models.candidates import Candidate, Variant
+from lgmix.models.contest import Progress
 from lgmix.models.fit import Fit
 from lgmix.models.kmeans_problem import KMeansProblem, silhouettes
 from lgmix.models.search import Search, Settings
@@ -101,7 +102,9 @@ class KMeansFit(Fit):
     def silhouette(self) -> float:
         if self.n_classes == 1:
             return math.nan
-        return silhouettes(self._problem, [self.assigned], self.search.settings.seed)[0]
+        return silhouettes(self._problem, [self.assigned[self._problem.subjects]], self.search.settings.seed)[
+            0
+        ]
 
     @property
     def maxima(self) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from lgmix.kernels.lanes import padded
 from lgmix.kernels.silhouette import mean_widths
 from lgmix.kernels.starts import SCATTER, SPLIT
 from lgmix.kernels.threads import map_calls
-from lgmix.models.problem import NO_POSTERIOR, Effort, Features, Problem, Run, Runs, Solution, Start
+from lgmix.models.problem import NO_POSTERIOR, Effort, Features, Problem, Run, Runs, Solution, Start, ranked
 from lgmix.models.search import MAX_STEPS
 
 EXACT_SILHOUETTE = 10_000  # subjects; beyond, the mean is over a sample
@@ -25,6 +25,7 @@ SILHOUETTE_SAMPLE = 2_000
 
 class KMeansProblem(Problem):
     effort = Effort((Start(SPLIT), Start(SCATTER)), starts=8, scouting_steps=9, finalists=2)
+    ends_exactly = True
 
     def __init__(self, values: Floats) -> None:
         missing = np.isnan(values)
@@ -36,19 +37,26 @@ class KMeansProblem(Problem):
                 "All subjects have the same values, so there is nothing to cluster. Check the outcome."
             )
         self.n_subjects, self.cost = len(values), 3 * values.shape[1]
-        observed = ~missing.T if missing.any() else np.ones((1, len(values)))
-        self.points = kernel.Points(padded(centred.T / self.scale), padded(observed))
+        self.subjects = ranked(centred)
+        observed = ~missing[self.subjects].T if missing.any() else np.ones((1, len(values)))
+        self.points = kernel.Points(padded(centred[self.subjects].T / self.scale), padded(observed))
 
     @cached_property
     def features(self) -> Features:
         return Features(self.points.values.T[: self.n_subjects])
+
+    @cached_property
+    def _single(self) -> kernel.Points:
+        """Scouts are only ranked, for which single precision is enough."""
+        return kernel.Points(*(padded(array, np.float32) for array in self.points))
 
     def points_of(self, subjects: Ints) -> kernel.Points:
         return kernel.Points(*(padded(array[:, subjects]) for array in self.points))
 
     def subset(self, subjects: Ints) -> KMeansProblem:
         part = copy.copy(self)
-        vars(part).pop("features", None)
+        for derived in ("features", "_single"):
+            vars(part).pop(derived, None)
         part.points, part.n_subjects = self.points_of(subjects), len(subjects)
         return part
 
@@ -58,8 +66,8 @@ class KMeansProblem(Problem):
 
     def start(self, posteriors: Floats, parent: Solution | None, steps: int, tolerance: float) -> Runs:
         points = self._centres(posteriors)[0].reshape(len(posteriors), -1)
-        room = np.empty(posteriors.shape[1:])
-        objectives, states = kernel.run(self.points, points, steps, room)
+        room = np.empty((posteriors.shape[1], self._single.values.shape[1]), np.float32)
+        objectives, states = kernel.run(self._single, points, steps, room)
         # A scout is never finished: Hartigan's rule has yet to be tried on it.
         return Runs(points, objectives, np.where(states == COLLAPSED, COLLAPSED, RUNNING))
 
@@ -69,7 +77,7 @@ class KMeansProblem(Problem):
         if posterior.size:
             return Runs(points, *kernel.run(self.points, points, steps, posterior))
         room = np.empty((n_classes, self.points.values.shape[1]))
-        return Runs(points, *kernel.finish(self.points, points, steps, room, self.features.order))
+        return Runs(points, *kernel.finish(self.points, points, steps, room, self.n_subjects))
 
     def exact_solutions(self, counts: list[int]) -> dict[int, Solution | None]:
         """On one coordinate. None where there are fewer distinct values than classes."""
@@ -90,7 +98,10 @@ class KMeansProblem(Problem):
 
 
 def silhouettes(problem: KMeansProblem, partitions: list[Ints], seed: int) -> list[float]:
-    """Exact up to EXACT_SILHOUETTE subjects; beyond, a seeded sample's exact widths against everyone."""
+    """Exact up to EXACT_SILHOUETTE subjects; beyond, a seeded sample's exact widths against everyone.
+
+    `partitions` are in the problem's order of subjects.
+    """
     if not partitions:
         return []
     count = problem.n_subjects
@@ -102,9 +113,7 @@ def silhouettes(problem: KMeansProblem, partitions: list[Ints], seed: int) -> li
     cell_labels, points = np.ascontiguousarray(labels[:, order[ends - 1]]), problem.points_of(order)
     anchors = order
     if count > EXACT_SILHOUETTE:
-        anchors = problem.features.order[
-            np.random.default_rng(seed).choice(count, SILHOUETTE_SAMPLE, replace=False)
-        ]
+        anchors = np.random.default_rng(seed).choice(count, SILHOUETTE_SAMPLE, replace=False)
 
     def total(part: Ints) -> Floats:
         return len(part) * mean_widths(problem.points_of(part), cells[part], points, ends, cell_labels)

@@ -6,23 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lgmix.kernels.gaps import Gaps
-from lgmix.kernels.jit import Floats, Ints
+from lgmix.kernels.jit import Floats
 from lgmix.kernels.lanes import CHUNK, WIDTH, tiled
 from lgmix.kernels.moments import Entries, Sample, weighted_moments
 from lgmix.models.problem import Problem, Runs, Solution
 
 Mask = NDArray[np.bool_]
-
-
-def ranked(values: Floats) -> Ints:
-    """Subjects in an order set by their data, so that rounding cannot make row order matter.
-
-    Those with the same gaps are adjacent.
-    """
-    missing = np.isnan(values)
-    if not missing.any():
-        return np.argsort(np.einsum("ij,ij->i", values, values), kind="stable")
-    return np.lexsort((np.nansum(values**2, axis=1), *np.packbits(missing, axis=1).T))
 
 
 class Vectors:
@@ -69,7 +58,9 @@ def _gaps(missing: Mask, related: Mask, entries: Entries) -> Gaps:
     run_of, cells = np.nonzero(missing[firsts])
     bounds = np.searchsorted(run_of, np.arange(len(firsts) + 1))
     bands = np.column_stack([related.argmax(axis=1), len(related) - related[:, ::-1].argmax(axis=1)])
-    rising = np.minimum.accumulate(bands[::-1, 0])[::-1]  # The factorisation needs a band that never turns back.
+    rising = np.minimum.accumulate(bands[::-1, 0])[
+        ::-1
+    ]  # The factorisation needs a band that never turns back.
     lowest = np.searchsorted(run_of * size + cells, run_of * size + rising[cells])
     reach, chunks, counts = np.arange(len(cells)) - lowest, firsts // length, np.diff(bounds)
     index = np.full((size, size), len(entries.rows), np.uint32)

@@ -30,7 +30,7 @@ class Effort(NamedTuple):
     scouting_steps: int  # for every start
     finalists: int  # the best of each kind, which run on
     rounds: int = 2  # at most; another follows while only one start has reached the best value
-    screening: tuple[Start, ...] = ()  # one of each joins the borrowed start
+    screening: tuple[Start, ...] = EVERY_KIND  # one of each makes a short search
 
 
 class Runs(NamedTuple):
@@ -44,6 +44,17 @@ class Run(NamedTuple):
     state: int
     point: Floats
     tolerance: float
+
+
+def ranked(values: Floats) -> Ints:
+    """Subjects in an order set by their data, so that rounding cannot make row order matter.
+
+    Those with the same gaps are adjacent.
+    """
+    missing = np.isnan(values)
+    if not missing.any():
+        return np.argsort(np.einsum("ij,ij->i", values, values), kind="stable")
+    return np.lexsort((np.nansum(values**2, axis=1), *np.packbits(missing, axis=1).T))
 
 
 class Features:
@@ -80,6 +91,7 @@ class Problem(ABC):
     effort: Effort
     n_subjects: int
     subjects: Ints | None = None  # the panel's position of each subject, if they are in another order
+    ends_exactly = False  # whatever the tolerance
     cost: int  # multiplications in one step, per subject and class
 
     @property

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lgmix.kernels.em import COLLAPSED, CONVERGED
+from lgmix.kernels.em import COLLAPSED, CONVERGED, RUNNING
 from lgmix.kernels.jit import Floats
-from lgmix.kernels.starts import SCATTER, SLICE, propose
+from lgmix.kernels.starts import CARVE, SCATTER, SPLIT, propose
 from lgmix.kernels.threads import batches, map_calls
 from lgmix.models.problem import Problem, Run, Runs, Solution, Start
 
@@ -23,7 +23,8 @@ ROUGH, CLOSE, FINAL = 2e-2, 1e-3, 1e-6  # Gains in log-likelihood at which a cli
 MAX_STEPS = 5000
 SAMPLE_SIZE = 10_000  # Beyond twice this many subjects, starts compete on a sample of this size.
 _WITHIN_REACH = 0.5  # What a rough climb may still have to gain.
-_STARTS_AT_ONCE = 64
+_AT_ONCE = 16  # Starts of one kind, which bounds the memory for their posteriors.
+_NEED_WITHIN = {Start(SPLIT, sphered=True), Start(CARVE, sphered=True)}
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,9 @@ class Search:
         # A floor on the classes' share needs the lesser maxima too.
         finalists = each if self.settings.min_share else math.ceil(each * effort.finalists / effort.starts)
         for _ in range(effort.rounds):
-            rough: list[Run] = []
-            for kind in effort.kinds:
-                scouts: list[Run] = []
-                for done in range(0, each, _STARTS_AT_ONCE):
-                    starts = self._propose(n_classes, kind, min(_STARTS_AT_ONCE, each - done), rng)
-                    scouts += self._start(starts, effort.scouting_steps, ROUGH)
-                rough += self._finish(scouts, n_classes, finalists)
+            scouts = self._scout(n_classes, effort.kinds, each, [], rng)
+            by_kind = [scouts[low : low + each] for low in range(0, len(scouts), each)]
+            rough = self._finish(by_kind, n_classes, finalists)
             n_starts += each * len(effort.kinds)
             n_collapsed += sum(run.state == COLLAPSED for run in rough)
             finished = self._refine([*finished, *rough], n_classes)
@@ -83,18 +80,17 @@ class Search:
                 break
         self._conclude(n_classes, finished, n_starts, n_collapsed, FINAL)
 
-    def screen(self, n_classes: int, borrowed: list[Floats], rng: np.random.Generator) -> None:
-        """A short search, from the posteriors of related models and a few starts of its own."""
+    def screen(self, n_classes: int, related: list[Search], rng: np.random.Generator) -> None:
+        """A short search, from the solutions of related models and a few starts of its own."""
         if self._sample:
-            self._sample.screen(n_classes, borrowed, rng)
+            self._sample.screen(n_classes, related, rng)
             return self._carry_over(self._sample.solutions[n_classes], n_classes, 1, None)
-        effort, starts = self.problem.effort, [posterior[None] for posterior in borrowed]
+        lent = [(other._sample or other).solutions.get(n_classes) for other in related]
+        borrowed, kinds = [solution.posterior for solution in lent if solution], self.problem.effort.screening
         if n_classes == 1:
-            starts = [self.problem.features.everyone[None]]
-        else:
-            starts += [self._propose(n_classes, kind, 1, rng) for kind in effort.screening]
-        scouts = self._start(np.concatenate(starts), effort.scouting_steps, ROUGH)
-        rough = self._finish(scouts, n_classes, len(scouts) if self.settings.min_share else 1)
+            borrowed, kinds = [self.problem.features.everyone], ()
+        scouts = self._scout(n_classes, kinds, 1, borrowed, rng)
+        rough = self._finish([scouts], n_classes, len(scouts) if self.settings.min_share else 1)
         finished, n_starts, n_collapsed = self._known(n_classes)
         n_collapsed += sum(run.state == COLLAPSED for run in rough)
         self._conclude(n_classes, finished + rough, n_starts + len(scouts), n_collapsed, None)
@@ -110,11 +106,6 @@ class Search:
         known = self.solutions.get(n_classes)
         return (known.finished, known.n_starts, known.n_collapsed) if known else ([], 0, 0)
 
-    def lend(self, n_classes: int) -> Floats | None:
-        """A posterior from which a related model's screening can start."""
-        solution = (self._sample or self).solutions.get(n_classes)
-        return solution.posterior if solution else None
-
     def _carry_over(self, found: Solution | None, n_classes: int, count: int, polish: float | None) -> None:
         """Take the sample's best maxima to the whole panel, each standing for the starts that reached it."""
         if not found:
@@ -126,22 +117,40 @@ class Search:
         finished = [run for run, times in zip(climbed, copies, strict=True) for _ in range(times)]
         self._conclude(n_classes, finished, found.n_starts, found.n_collapsed, polish)
 
-    def _propose(self, n_classes: int, start: Start, count: int, rng: np.random.Generator) -> Floats:
+    def _scout(
+        self, n_classes: int, kinds: Sequence[Start], each: int, given: list[Floats], rng: np.random.Generator
+    ) -> list[Run]:
+        """A few steps from the `given` posteriors, then from so many starts of each kind."""
         features, parent = self.problem.features, self.solutions.get(n_classes - 1)
-        kind = start.kind if parent or n_classes == 2 else SCATTER
         if parent:
             posterior = parent.posterior
         else:
-            posterior = features.everyone.repeat(n_classes - 1, axis=0) / (n_classes - 1)
-        values = features.plain
-        if start.sphered:
-            values = features.sphered if kind in (SCATTER, SLICE) else features.sphered_within(posterior)
-        return propose(values, features.order, posterior, kind, rng.random((count, n_classes + 2)))
+            posterior = features.everyone.repeat(n_classes - 1, axis=0) / max(n_classes - 1, 1)
+            kinds = [start if n_classes == 2 else start._replace(kind=SCATTER) for start in kinds]
+        within = features.sphered_within(posterior) if _NEED_WITHIN.intersection(kinds) else features.plain
+        plan = [(start, min(_AT_ONCE, each - done)) for start in kinds for done in range(0, each, _AT_ONCE)]
+        scouts: list[Run] = []
+        for low in range(0, len(plan) or 1, len(kinds) or 1):
+            part = plan[low : low + len(kinds)]
+            starts = np.empty((len(given) + sum(count for _, count in part), n_classes, posterior.shape[1]))
+            uniforms = rng.random((len(starts), n_classes + 2))
+            for place, one in enumerate(given):
+                starts[place] = one
+            rows = slice(len(given))
+            for start, count in part:
+                values = (
+                    within if start in _NEED_WITHIN else features.sphered if start.sphered else features.plain
+                )
+                rows = slice(rows.stop, rows.stop + count)
+                propose(values, features.order, posterior, start.kind, uniforms[rows], starts[rows])
+            scouts += self._start(starts, self.problem.effort.scouting_steps, ROUGH)
+        return scouts
 
     def _in_batches(
         self, run: Callable[[slice], Runs], count: int, n_classes: int, steps: int, tolerance: float
     ) -> list[Run]:
         work = count * n_classes * min(steps, 30) * self.problem.n_subjects * self.problem.cost
+        tolerance = 0.0 if self.problem.ends_exactly else tolerance
         return [
             Run(objective, state, point, tolerance)
             for part in map_calls(run, batches(count, work), work)
@@ -175,19 +184,18 @@ class Search:
             else []
         )
 
-    def _finish(self, scouts: list[Run], n_classes: int, finalists: int) -> list[Run]:
-        """The scouts that converged or collapsed, and the best of the rest run to the end."""
-        ended, waiting = [], []
-        for rank, run in enumerate(_ranked(scouts)):
-            if run.state in (CONVERGED, COLLAPSED):
-                ended.append(run)
-                finalists -= rank < finalists and run.state == CONVERGED
-            else:
-                waiting.append(run)
-        while finalists > 0 and waiting:
-            climbed, waiting = self._climb(waiting[:finalists], n_classes, ROUGH), waiting[finalists:]
+    def _finish(self, groups: list[list[Run]], n_classes: int, finalists: int) -> list[Run]:
+        """The scouts that converged or collapsed, and the best of each group run to the end."""
+        ended, chosen, reserves = [], [], []
+        for group in groups:
+            for rank, run in enumerate(_ranked(group)):
+                (ended if run.state != RUNNING else chosen if rank < finalists else reserves).append(run)
+        reserves = _ranked(reserves)
+        while chosen:
+            climbed = self._climb(chosen, n_classes, ROUGH)
             ended += climbed
-            finalists = sum(run.state == COLLAPSED for run in climbed)  # The next best take their places.
+            lost = sum(run.state == COLLAPSED for run in climbed)  # The next best take their places.
+            chosen, reserves = reserves[:lost], reserves[lost:]
         return ended
 
     def _refine(self, runs: list[Run], n_classes: int) -> list[Run]:
@@ -217,7 +225,7 @@ class Search:
         floor = self.settings.min_share * self.problem.n_subjects
         self.solutions[n_classes] = None
         for place, run in enumerate(runs):
-            if polish and run.state != COLLAPSED:
+            if polish and run.tolerance > polish:
                 runs[place] = run = self._climb([run], n_classes, polish)[0]
             if run.state == COLLAPSED:
                 n_collapsed += 1

@@ -50,7 +50,7 @@ def analyse(dataset: Dataset, condition: Condition, rng: np.random.Generator) ->
     judge, seed = Judge(panel, classes, condition["true_classes"], population, kl), int(rng.integers(2**63))
 
     def score(model: Model) -> Row:
-        fit = model.select(panel, CLASS_COUNTS, seed).best
+        fit = model.choose(panel, CLASS_COUNTS, seed)
         row = judge.measures(fit)
         if model is METHODS["gmm"]:
             # Averaged over the classes, as lcmm, which the paper used, reports them.

@@ -14,8 +14,8 @@ from lgmix.kernels.em import COLLAPSE
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.growth.designs import Designs, Units
 from lgmix.models.growth.parameters import Parameters
-from lgmix.models.moment_problem import MomentProblem, Vectors, ranked
-from lgmix.models.problem import EVERY_KIND, NO_POSTERIOR, Effort, Features, Runs
+from lgmix.models.moment_problem import MomentProblem, Vectors
+from lgmix.models.problem import EVERY_KIND, NO_POSTERIOR, Effort, Features, Runs, ranked
 
 
 def is_balanced(designs: Designs, panel: Panel) -> bool:

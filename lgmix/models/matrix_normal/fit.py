@@ -72,6 +72,7 @@ def variants_of(
                 result,
                 shift,
                 partial(identity, form),
+                form.freedom,
             )
         )
     return variants

@@ -13,8 +13,8 @@ from lgmix.kernels.jit import Floats, Ints
 from lgmix.kernels.moments import Sample
 from lgmix.kernels.starts import CARVE, SCATTER, SLICE, SPLIT
 from lgmix.models.matrix_normal.structures import Form, canonical
-from lgmix.models.moment_problem import MomentProblem, Vectors, ranked
-from lgmix.models.problem import NO_POSTERIOR, Effort, Features, Runs, Start
+from lgmix.models.moment_problem import MomentProblem, Vectors
+from lgmix.models.problem import NO_POSTERIOR, Effort, Features, Runs, Start, ranked
 
 NO_TILT = np.zeros((0, 0))
 _KINDS = (Start(SPLIT), Start(SCATTER), Start(SLICE, sphered=True), Start(CARVE, sphered=True))

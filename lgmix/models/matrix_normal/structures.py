@@ -45,6 +45,10 @@ class Form(NamedTuple):
         codes = (_CODES[letter] for letter in covariance)
         return cls(order, int(temporal.startswith("E")), int(temporal.endswith("I")), *codes)
 
+    @property
+    def freedom(self) -> tuple[int, ...]:
+        return (self.order, -self.shared, -self.isotropic, self.volume, self.shape, self.orientation)
+
     def n_params(self, n_classes: int, occasions: int, outcomes: int) -> int:
         copies = {IDENTITY: 0, EQUAL: 1, VARIABLE: n_classes}
         omega = copies[self.volume] + copies[self.shape] * (outcomes - 1)

@@ -1,0 +1,100 @@
+"""Which candidates get a search, and how long a one: most goes to those that could win."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lgmix.models.candidates import Candidate, Variant
+from lgmix.models.search import Search, Settings
+
+Progress = Callable[[Sequence[Any]], Iterable[Any]]
+CONTENDING = 20.0  # A screened candidate this close to the best criterion gets the full search.
+
+
+def find_all(
+    variants: list[Variant], counts: list[int], settings: Settings, criterion: str, progress: Progress
+) -> list[Candidate]:
+    """Every candidate. Each variant is screened from the solution of the one before it."""
+    levels = _levels(variants, counts[-1], settings)
+    candidates = [candidate for count in counts for candidate in levels[count]]
+    if len(variants) == 1:
+        for count in progress(list(levels)):
+            candidates[0].search.deepen(count)
+        return candidates
+    for count in progress([count for count in levels if count > 1 or count in counts]):
+        rng = np.random.default_rng([settings.seed, count, 1])
+        for place, candidate in enumerate(levels[count]):
+            candidate.search.screen(count, [one.search for one in levels[count][:place][-1:]], rng)
+    for candidate in candidates if settings.starts else []:
+        candidate.search.solve(candidate.n_classes)
+    return _with_contenders_deepened(candidates, criterion)
+
+
+def find_contenders(
+    variants: list[Variant], counts: list[int], settings: Settings, criterion: str, progress: Progress
+) -> list[Candidate]:
+    """Only the candidates that could win, by branch and bound.
+
+    The variant that is best with one class sets a score to beat. The rest follow from the freest down,
+    since none can be more likely than a candidate that contains it.
+    """
+    levels, rng = _levels(variants, counts[-1], settings), np.random.default_rng([settings.seed, 1, 1])
+    for candidate in levels[1]:
+        candidate.search.screen(1, [], rng)
+    leader = min(levels[1], key=lambda candidate: candidate.score(criterion)).search
+    candidates = [candidate for count in counts for candidate in levels[count]]
+    chain = [candidate for candidate in candidates if candidate.search is leader]
+    for count in range(2, counts[-1] + 1):
+        lesser = [candidate for candidate in chain if candidate.n_classes < count]
+        if lesser and min(lesser, key=lambda one: one.score(criterion)).n_classes < count - 1:
+            leader.screen(count, [], rng)
+        else:
+            leader.deepen(count)
+    tried = [candidate for candidate in candidates if candidate.n_classes in candidate.search.solutions]
+    best = min((candidate.score(criterion) for candidate in tried), default=np.inf)
+    for candidate in progress(sorted(candidates, key=lambda candidate: -candidate.n_params)):
+        if candidate not in tried and all(
+            candidate.bound(one, criterion) <= best + CONTENDING for one in tried
+        ):
+            candidate.search.screen(candidate.n_classes, [leader], rng)
+            tried.append(candidate)
+            best = min(best, candidate.score(criterion))
+    return _with_contenders_deepened([candidate for candidate in candidates if candidate in tried], criterion)
+
+
+def _levels(variants: list[Variant], most: int, settings: Settings) -> dict[int, list[Candidate]]:
+    """For each number of classes, the first of any variants that are then equivalent."""
+    searches = [Search(variant.problem, settings) for variant in variants]
+    levels = {}
+    for count in range(1, most + 1):
+        distinct: dict[Hashable, Candidate] = {}
+        for variant, search in zip(variants, searches, strict=True):
+            distinct.setdefault(variant.identity(count), Candidate(variant, search, count))
+        levels[count] = list(distinct.values())
+    return levels
+
+
+def _with_contenders_deepened(candidates: list[Candidate], criterion: str) -> list[Candidate]:
+    """A short search can miss a real class, so the best variant's lesser counts and next one contend too."""
+    waiting = list(candidates)
+    while contenders := _contenders(
+        waiting, min(candidates, key=lambda one: one.score(criterion)), criterion
+    ):
+        contenders[0].search.deepen(contenders[0].n_classes)
+        waiting.remove(contenders[0])
+    for search in dict.fromkeys(candidate.search for candidate in candidates):
+        search.catch_up()
+    return candidates
+
+
+def _contenders(waiting: list[Candidate], best: Candidate, criterion: str) -> list[Candidate]:
+    limit = best.score(criterion) + CONTENDING
+    return [
+        one
+        for one in waiting
+        if not limit < one.score(criterion) < np.inf
+        or (one.search is best.search and one.n_classes <= best.n_classes + 1)
+    ]
