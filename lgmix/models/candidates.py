@@ -43,7 +43,11 @@ class Candidate:
 
     @property
     def solution(self) -> Solution | None:
-        return self.search.solutions[self.n_classes]
+        return self.search.solutions.get(self.n_classes)
+
+    @property
+    def searched(self) -> bool:
+        return self.n_classes in self.search.solutions
 
     @cached_property
     def n_params(self) -> int:

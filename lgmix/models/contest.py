@@ -38,31 +38,37 @@ def find_contenders(
 ) -> list[Candidate]:
     """Only the candidates that could win, by branch and bound.
 
-    The variant that is best with one class sets a score to beat. The rest follow from the freest down,
-    since none can be more likely than a candidate that contains it.
+    The variant that is best with one class leads: it sets a score to beat and lends its solutions. The
+    rest follow from the freest down, since none can be more likely than a candidate that contains it.
+    If another variant wins, that one leads a new round.
     """
     levels, rng = _levels(variants, counts[-1], settings), np.random.default_rng([settings.seed, 1, 1])
     for candidate in levels[1]:
         candidate.search.screen(1, [], rng)
-    leader = min(levels[1], key=lambda candidate: candidate.score(criterion)).search
     candidates = [candidate for count in counts for candidate in levels[count]]
-    chain = [candidate for candidate in candidates if candidate.search is leader]
-    for count in range(2, counts[-1] + 1):
-        lesser = [candidate for candidate in chain if candidate.n_classes < count]
-        if lesser and min(lesser, key=lambda one: one.score(criterion)).n_classes < count - 1:
-            leader.screen(count, [], rng)
-        else:
-            leader.deepen(count)
-    tried = [candidate for candidate in candidates if candidate.n_classes in candidate.search.solutions]
-    best = min((candidate.score(criterion) for candidate in tried), default=np.inf)
-    for candidate in progress(sorted(candidates, key=lambda candidate: -candidate.n_params)):
-        if candidate not in tried and all(
-            candidate.bound(one, criterion) <= best + CONTENDING for one in tried
-        ):
-            candidate.search.screen(candidate.n_classes, [leader], rng)
-            tried.append(candidate)
-            best = min(best, candidate.score(criterion))
-    return _with_contenders_deepened([candidate for candidate in candidates if candidate in tried], criterion)
+    freest_first, leaders = sorted(candidates, key=lambda candidate: -candidate.n_params), []
+    best = _best(levels[1], criterion)
+    while best.search not in leaders:
+        leaders.append(leader := best.search)
+        tried = [candidate for candidate in candidates if candidate.search is leader]
+        for count in range(2, counts[-1] + 1):
+            lesser = [candidate for candidate in tried if candidate.n_classes < count]
+            if lesser and _best(lesser, criterion).n_classes < count - 1:
+                leader.screen(count, [], rng)
+            else:
+                leader.deepen(count)
+        best = _best(candidates, criterion)
+        for candidate in progress(freest_first):
+            limit = best.score(criterion) + CONTENDING
+            if candidate not in tried and all(candidate.bound(one, criterion) <= limit for one in tried):
+                candidate.search.screen(candidate.n_classes, [leader], rng)
+                tried.append(candidate)
+                best = _best([best, candidate], criterion)
+    return _with_contenders_deepened([one for one in candidates if one.searched], criterion)
+
+
+def _best(candidates: list[Candidate], criterion: str) -> Candidate:
+    return min(candidates, key=lambda candidate: candidate.score(criterion))
 
 
 def _levels(variants: list[Variant], most: int, settings: Settings) -> dict[int, list[Candidate]]:
@@ -81,7 +87,7 @@ def _with_contenders_deepened(candidates: list[Candidate], criterion: str) -> li
     """A short search can miss a real class, so the best variant's lesser counts and next one contend too."""
     waiting = list(candidates)
     while contenders := _contenders(
-        waiting, min(candidates, key=lambda one: one.score(criterion)), criterion
+        waiting, _best(candidates, criterion), criterion
     ):
         contenders[0].search.deepen(contenders[0].n_classes)
         waiting.remove(contenders[0])

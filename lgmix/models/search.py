@@ -70,7 +70,7 @@ class Search:
         # A floor on the classes' share needs the lesser maxima too.
         finalists = each if self.settings.min_share else math.ceil(each * effort.finalists / effort.starts)
         for _ in range(effort.rounds):
-            scouts = self._scout(n_classes, effort.kinds, each, [], rng)
+            scouts = self._scout(n_classes, effort.kinds, each, rng)
             by_kind = [scouts[low : low + each] for low in range(0, len(scouts), each)]
             rough = self._finish(by_kind, n_classes, finalists)
             n_starts += each * len(effort.kinds)
@@ -85,11 +85,10 @@ class Search:
         if self._sample:
             self._sample.screen(n_classes, related, rng)
             return self._carry_over(self._sample.solutions[n_classes], n_classes, 1, None)
-        lent = [(other._sample or other).solutions.get(n_classes) for other in related]
-        borrowed, kinds = [solution.posterior for solution in lent if solution], self.problem.effort.screening
-        if n_classes == 1:
-            borrowed, kinds = [self.problem.features.everyone], ()
-        scouts = self._scout(n_classes, kinds, 1, borrowed, rng)
+        lenders = [other._sample or other for other in related]
+        effort = self.problem.effort
+        kinds = effort.screening if n_classes - 1 in self.solutions else effort.kinds
+        scouts = self._scout(n_classes, kinds if n_classes > 1 else (), 1, rng, lenders)
         rough = self._finish([scouts], n_classes, len(scouts) if self.settings.min_share else 1)
         finished, n_starts, n_collapsed = self._known(n_classes)
         n_collapsed += sum(run.state == COLLAPSED for run in rough)
@@ -118,10 +117,14 @@ class Search:
         self._conclude(n_classes, finished, found.n_starts, found.n_collapsed, polish)
 
     def _scout(
-        self, n_classes: int, kinds: Sequence[Start], each: int, given: list[Floats], rng: np.random.Generator
-    ) -> list[Run]:
-        """A few steps from the `given` posteriors, then from so many starts of each kind."""
-        features, parent = self.problem.features, self.solutions.get(n_classes - 1)
+        self, n_classes: int, kinds: Sequence[Start], each: int, rng: np.random.Generator,
+        lenders: Sequence[Search] = (),
+    ) -> list[Run]:  # fmt: skip
+        """A few steps from the lenders' solutions, then from so many starts of each kind."""
+        features = self.problem.features
+        lent = [found.posterior for one in lenders if (found := one.solutions.get(n_classes))]
+        given = lent if n_classes > 1 else [features.everyone]
+        parent = next(filter(None, (one.solutions.get(n_classes - 1) for one in (self, *lenders))), None)
         if parent:
             posterior = parent.posterior
         else:
