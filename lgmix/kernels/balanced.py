@@ -11,7 +11,7 @@ import numpy as np
 
 from lgmix.kernels.covariance import from_axes, rotate, set_identity
 from lgmix.kernels.em import climb
-from lgmix.kernels.jit import Floats, Ints, kernel, routine
+from lgmix.kernels.jit import Floats, Ints, inlined, kernel
 from lgmix.kernels.linalg import inner
 from lgmix.kernels.moments import Sample, Scratch, allocate, expect
 
@@ -33,7 +33,7 @@ class _Context(NamedTuple):
     scratch: Scratch
 
 
-@routine
+@inlined
 def _step(context: _Context, point: Floats, image: Floats) -> float:
     scatter, forms, (axes, values) = context.scatter, context.forms, context.variances
     n_classes, size, entries = len(forms), scatter.shape[1], context.sample.entries

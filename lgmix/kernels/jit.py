@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core import event
@@ -67,16 +68,29 @@ def template(function: Callable[..., Any]) -> Any:
     return numba.njit(function, inline="always", **_OPTIONS)
 
 
-class _CompileNotice(event.Listener):
-    announced = False
+class _WhileCompiling(event.Listener):
+    """Says so once, and keeps LLVM from unrolling loops, which here are short: that slows both them and it."""
+
+    announced, depth = False, 0
 
     def on_start(self, compiling: event.Event) -> None:
-        if not self.announced and compiling.data["dispatcher"].py_func.__module__.startswith(__package__):
+        if not self.announced and _is_ours(compiling):
             self.announced = True
             print("lgmix: compiling kernels; later runs load them from the disk cache.", file=sys.stderr)
+        self._nest(_is_ours(compiling))
 
     def on_end(self, compiling: event.Event) -> None:
-        pass
+        self._nest(-_is_ours(compiling))
+
+    def _nest(self, change: int) -> None:
+        # The option holds for the whole process, so other packages' code gets LLVM's default back.
+        if change:
+            self.depth += change
+            llvm.set_option("lgmix", f"-unroll-max-count={1 if self.depth else 2**32 - 1}")
 
 
-event.register("numba:compile", _CompileNotice())
+def _is_ours(compiling: event.Event) -> bool:
+    return compiling.data["dispatcher"].py_func.__module__.startswith(__package__)
+
+
+event.register("numba:compile", _WhileCompiling())

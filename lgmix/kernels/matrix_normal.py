@@ -11,7 +11,7 @@ import numpy as np
 
 from lgmix.kernels.covariance import Covariances, Structure, set_identity, update_covariances
 from lgmix.kernels.em import COLLAPSE, climb
-from lgmix.kernels.jit import Floats, Indices, Ints, inlined, kernel, routine, template
+from lgmix.kernels.jit import Floats, Indices, Ints, inlined, kernel, template
 from lgmix.kernels.linalg import copy, fill, inner, invert, scale
 from lgmix.kernels.moments import Entries, Sample, Scratch, allocate, expect
 from lgmix.kernels.temporal import Pattern, Temporal, update_temporal
@@ -74,7 +74,7 @@ def split(vector: Floats, n_classes: int, occasions: int, terms: int, outcomes: 
     )
 
 
-@routine
+@inlined
 def _update_theta(
     layout: Layout, moments: Floats, phi_inverse: Floats, pull: Floats, theta: Floats, spare: Floats
 ) -> None:
@@ -99,7 +99,7 @@ def _update_theta(
                 theta[c, i] += spare[c, other] * pull[other, i]
 
 
-@routine
+@inlined
 def _map_means(layout: Layout, theta: Floats, means: Floats) -> None:
     first, outcomes = len(means), theta.shape[1]
     fill(means, 0.0)
@@ -114,7 +114,7 @@ def _among_outcomes(entries: Entries, n_slots: int) -> range:
     return range(entries.row_starts[n_slots], entries.row_starts[-1])
 
 
-@routine
+@inlined
 def _write_scatter(entries: Entries, own: Floats, front: Floats, means: Floats, scatter: Floats) -> None:
     """The scatter of Y less its mean. Where classes share a covariance only its sum over them is right."""
     share = own[0] / entries.totals[0]
@@ -131,7 +131,7 @@ def _write_scatter(entries: Entries, own: Floats, front: Floats, means: Floats, 
             scatter[j] -= mean[a] * cross[b] + cross[a] * mean[b]
 
 
-@routine
+@inlined
 def _contract(
     entries: Entries, n_slots: int, scatters: Floats, own: Indices, other: Indices, precisions: Floats,
     results: Floats,
@@ -148,7 +148,7 @@ def _contract(
                 result[a, b] = result[b, a] = result[a, b] + result[b, a]
 
 
-@routine
+@inlined
 def _write_form(
     entries: Entries, layout: Layout, phi_inverse: Floats, omega_inverse: Floats, means: Floats, form: Floats
 ) -> None:
@@ -227,7 +227,7 @@ class _Context(NamedTuple):
     scratch: Scratch
 
 
-@routine
+@inlined
 def _step(context: _Context, point: Floats, image: Floats) -> float:
     state, work, layout, tilt = context.state, context.work, context.layout, context.tilt
     entries, n_free = context.sample.entries, len(point) - len(state.vector)

@@ -18,7 +18,7 @@ from lgmix.kernels.gaps import (
     load_forms,
     weigh_imputed,
 )
-from lgmix.kernels.jit import Floats, Indices, allocating, inlined, kernel, routine
+from lgmix.kernels.jit import Floats, Indices, allocating, inlined, kernel, routine, template
 from lgmix.kernels.lanes import CHUNK, WIDTH, Lanes, if_less, like, maximum, tiles, total
 from lgmix.kernels.linalg import inner
 from lgmix.kernels.softmax import TAME, normalise_tiles
@@ -123,7 +123,7 @@ def weighted_moments(table: Floats, entries: Entries, posteriors: Floats, points
     room[0] = 0.0  # Keeps the buffer alive while its view is in use.
 
 
-@inlined
+@template
 def _pass(
     table: Floats, entries: Entries, gaps: GapScratch | None, forms: Floats, base: int, room: Room,
     image: Floats, posterior: Floats,
@@ -135,7 +135,7 @@ def _pass(
             room.forms[k, j], image[k * size + j] = forms[k, j] - forms[base, j], 0.0
     loglik, joint, spare = 0.0, tiles(room.joint), tiles(room.spare)
     for low in range(0, len(table), CHUNK):
-        values, tame = tiles(table)[low : low + CHUNK], True
+        values, tame = tiles(table)[low : low + CHUNK], np.bool_(True)
         loglik += impute(gaps, table, low // CHUNK, base, room.joint)
         for k in range(n_classes):
             if k != base:

@@ -86,9 +86,7 @@ def _levels(variants: list[Variant], most: int, settings: Settings) -> dict[int,
 def _with_contenders_deepened(candidates: list[Candidate], criterion: str) -> list[Candidate]:
     """A short search can miss a real class, so the best variant's lesser counts and next one contend too."""
     waiting = list(candidates)
-    while contenders := _contenders(
-        waiting, _best(candidates, criterion), criterion
-    ):
+    while contenders := _contenders(waiting, _best(candidates, criterion), criterion):
         contenders[0].search.deepen(contenders[0].n_classes)
         waiting.remove(contenders[0])
     for search in dict.fromkeys(candidate.search for candidate in candidates):
