@@ -37,7 +37,7 @@ class _Context(NamedTuple):
 def _step(context: _Context, point: Floats, image: Floats) -> float:
     scatter, forms, (axes, values) = context.scatter, context.forms, context.variances
     n_classes, size, entries = len(forms), scatter.shape[1], context.sample.entries
-    count, largest = 0.0, np.int64(0)
+    count, largest = 0.0, 0
     for k in range(n_classes):
         if not point[k * (size + 1)] > 1e-10:
             return math.nan
@@ -73,8 +73,9 @@ def _step(context: _Context, point: Floats, image: Floats) -> float:
         for j in range(size + 1, len(entries.rows)):
             a, b = entries.rows[j], entries.columns[j]
             form[j] = (1.0 if a == b else 2.0) * scatter[0, a - 1, b - 1]
+    base = np.int64(largest)
     return expect(
-        context.sample, None, forms, largest, context.tolerance, context.scratch, image, context.posterior
+        context.sample, None, forms, base, context.tolerance, context.scratch, image, context.posterior
     )
 
 

@@ -27,7 +27,7 @@ class Gaps(NamedTuple):
     cells: Indices
     reach: Indices  # for each of `cells`, how many of those before it share its band
     bands: Indices  # (D, 2): the cells that share an entry with this one, besides the slots
-    index: Indices  # (D, D): the entry of each pair of cells; one past the last where there is none
+    entry_of: Indices  # (D, D): the entry of each pair of cells; one past the last where there is none
     n_slots: int  # the leading cells, which are never missing
     room: tuple[int, int, int]  # the most in any chunk: cells of subjects, cells of runs, reach
 
@@ -73,7 +73,7 @@ def _factor(gaps: Gaps, cells: Indices, reach: Indices, forms: Lanes, factors: L
     """P = L D L'. Returns log|P|."""
     logdet, product = like(forms, 0.0), like(forms, 1.0)
     for a in range(len(cells)):
-        index, width = gaps.index[cells[a]], np.int64(reach[a])
+        index, width = gaps.entry_of[cells[a]], np.int64(reach[a])
         pivot = -2.0 * forms[index[cells[a]]]
         for n in range(width, 0, -1):
             value = 0.0 - forms[index[cells[a - n]]]
@@ -106,7 +106,7 @@ def _invert(reach: Indices, factors: Lanes, column: Lanes) -> None:
 
 @inlined
 def _pull(gaps: Gaps, cell: int, forms: Lanes, subject: Floats) -> Lanes:
-    index, pull = gaps.index[cell], like(forms, 0.0)
+    index, pull = gaps.entry_of[cell], like(forms, 0.0)
     for low, high in ((np.uint32(0), np.uint32(gaps.n_slots)), (gaps.bands[cell, 0], gaps.bands[cell, 1])):
         for b in range(low, high):
             pull += forms[index[b]] * subject[b * np.uint32(WIDTH)]
@@ -149,7 +149,7 @@ def _weigh(scratch: GapScratch, table: Floats, chunk: int, group: int) -> None:
         for i in range(gaps.runs[run, 0], gaps.runs[run, 1]):
             subject, weight = table[i // WIDTH, i % WIDTH :], weights[i % (CHUNK * WIDTH)]
             for a in range(len(cells)):
-                index, weighted, band = gaps.index[cells[a]], weight * means[a], gaps.bands[cells[a]]
+                index, weighted, band = gaps.entry_of[cells[a]], weight * means[a], gaps.bands[cells[a]]
                 for first, stop in ((np.uint32(0), np.uint32(gaps.n_slots)), (band[0], band[1])):
                     for b in range(first, stop):
                         sums[index[b]] += weighted * subject[b * np.uint32(WIDTH)]
@@ -159,7 +159,7 @@ def _weigh(scratch: GapScratch, table: Floats, chunk: int, group: int) -> None:
         _invert(reach, factors, quads(scratch.spare))
         for a in range(len(cells)):
             for n in range(reach[a] + 1):
-                sums[gaps.index[cells[a], cells[a - n]]] += count * factors[a, n]
+                sums[gaps.entry_of[cells[a], cells[a - n]]] += count * factors[a, n]
         factors = factors[len(cells) :]
 
 

@@ -69,7 +69,7 @@ def template(function: Callable[..., Any]) -> Any:
 
 
 class _WhileCompiling(event.Listener):
-    """Says so once, and keeps LLVM from unrolling loops, which here are short: that slows both them and it."""
+    """Says so once, and stops LLVM unrolling our short loops, which slows both compiling and running."""
 
     announced, depth = False, 0
 

@@ -242,7 +242,7 @@ def _step(context: _Context, point: Floats, image: Floats) -> float:
     ):
         cold = mode == COLD and turn == 0
         _maximise(point, entries, layout, context.pattern, context.structure, tilt, cold, state, work)
-    objective, largest = 0.0, np.int64(0)
+    objective, largest = 0.0, 0
     for k in range(len(state.weights)):
         largest = k if state.weights[k] > state.weights[largest] else largest
         log_weight, form = math.log(state.weights[k]), work.forms[k]
@@ -261,8 +261,9 @@ def _step(context: _Context, point: Floats, image: Floats) -> float:
     if not math.isnan(objective):
         copy(state.vector, image[n_free:])
         sample, scratch, tolerance = context.sample, context.scratch, context.tolerance
+        base = np.int64(largest)  # Numba would compile `expect` for the literal 0 too.
         objective += expect(
-            sample, scratch.gaps, work.forms, largest, tolerance, scratch, image, context.posterior
+            sample, scratch.gaps, work.forms, base, tolerance, scratch, image, context.posterior
         )
     return objective
 
@@ -280,8 +281,8 @@ def run(
 ) -> tuple[Floats, Ints, Floats]:
     """Climb from each point. Returns the objectives, the states and the last step's parameters.
 
-    `model` is the numbers of classes and outcomes, a Pattern and a Structure, flattened. A `tilt` (K, 1 + q p) adds
-    its product with (log pi_k, Theta_k) to the objective.
+    `model` is the numbers of classes and outcomes, a Pattern and a Structure, flattened. A `tilt`
+    (K, 1 + q p) adds its product with (log pi_k, Theta_k) to the objective.
     """
     (k, p), (t, q), entries = model[:2], layout.slots.shape, sample.entries
     width, n_free = len(entries.row_starts) - 1, k * entries.n_own

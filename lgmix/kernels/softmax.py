@@ -90,9 +90,10 @@ def normalise(joint: Lanes, tile: int, present: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def normalise_tiles(joint: Lanes, values: Lanes, base: int, tame: bool, factors: Lanes) -> float:
-    """`normalise` the tiles of `values`, whose first column says who is present. Returns their log-likelihood.
+    """`normalise` the tiles of `values`, whose first column says who is present.
 
-    The densities are relative to class `base`. If they are `tame`, it needs no exp and they need no peak.
+    Returns their log-likelihood relative to class `base`, like the densities. If these are `tame`, that
+    class needs no exp and the others no peak.
     """
     loglik, count = 0.0, len(values)
     for tile in range(count):

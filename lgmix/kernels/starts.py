@@ -122,7 +122,7 @@ def _cut(
 def propose(
     features: Floats, order: Ints, parent: Floats, kind: int, uniforms: Floats, starts: Floats
 ) -> None:
-    """Fill `starts` (starts, K, N) from features (f, N), a posterior (K - 1, N) and uniforms (starts, K + 2)."""
+    """Fill `starts` (S, K, N) from features (f, N), a posterior (K - 1, N) and uniforms (S, K + 2)."""
     means = np.zeros((len(parent) + 1, len(features)))
     if kind in (SCATTER, SLICE):
         _afresh(features, order, parent, kind, uniforms, starts, means[0])

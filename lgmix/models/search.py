@@ -189,7 +189,9 @@ class Search:
 
     def _finish(self, groups: list[list[Run]], n_classes: int, finalists: int) -> list[Run]:
         """The scouts that converged or collapsed, and the best of each group run to the end."""
-        ended, chosen, reserves = [], [], []
+        ended: list[Run] = []
+        chosen: list[Run] = []
+        reserves: list[Run] = []
         for group in groups:
             for rank, run in enumerate(_ranked(group)):
                 (ended if run.state != RUNNING else chosen if rank < finalists else reserves).append(run)
