@@ -42,7 +42,7 @@ def _moves(shape: Shape, n_classes: int) -> tuple[Ints, Ints]:
 
 
 def _of_chunk(problem: GeneralProblem, point: Floats, n_classes: int, move: Ints, owner: Ints) -> Floats:
-    posterior, size, n_moves = problem.posterior(point.copy(), n_classes), len(point), move.max() + 1
+    posterior, size, n_moves = problem.evaluate(point.copy(), n_classes)[1], len(point), move.max() + 1
     slopes = jacobian(lambda steps: problem.given(posterior, point + steps[move]), np.zeros(n_moves)).T
     known, scores = slopes[move, :size], slopes[:, size:].reshape(n_moves, *posterior.shape)
     # A move of several classes' parameters adds up their effects on a shared one, so those come by symmetry.
