@@ -10,6 +10,7 @@ from analyses.interval_coverage import coverage
 from lgmix import GrowthMixture, Panel
 from lgmix.kernels import threads
 from lgmix.models.growth import general, hessian
+from lgmix.models.search import Search, Settings
 from tests import naive
 from tests.models.samples import assert_maximum, growth
 
@@ -222,6 +223,19 @@ def test_fits_converge_as_an_occasions_variance_goes_to_zero(random):
         noise[:, 0] = -0.3 * level[:, 0]
         fit = GrowthMixture(random=random, residual="occasion").fit(Panel.from_arrays(level + noise), 1)
         assert fit.converged
+
+
+@pytest.mark.parametrize("name", ["covariates", "latent basis with all options"])
+def test_scouts_that_hold_the_common_terms_report_the_full_likelihood(name, monkeypatch):
+    model, data = CASES[name]
+    plain = model.fit(data.panel, 2)
+    monkeypatch.setattr(general, "_MANY_COMMON", 1)
+    assert model.fit(data.panel, 2).loglik == pytest.approx(plain.loglik, abs=1e-5)
+    problem = model._variants(data.panel)[0].problem
+    parent = Search(problem, Settings()).solve(1)
+    shares = np.random.default_rng(0).random(parent.posterior.shape)
+    runs = problem.start(np.concatenate([shares, 1 - shares])[None] * parent.posterior, parent, 10, 0.0)
+    assert runs.objectives[0] == pytest.approx(problem.evaluate(runs.points[0], 2)[0], abs=1e-7)
 
 
 def test_remembered_designs_are_not_shared_between_different_visits():

@@ -9,7 +9,7 @@ import numpy as np
 from lgmix.data.panel import Panel
 from lgmix.kernels import growth as kernel
 from lgmix.kernels.blas import serial_blas
-from lgmix.kernels.em import COLLAPSED
+from lgmix.kernels.em import COLLAPSED, RUNNING
 from lgmix.kernels.growth_sums import BLOCK, Data
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.kernels.lanes import WIDTH, padded, tiled
@@ -21,6 +21,7 @@ from lgmix.models.problem import EVERY_KIND, NO_POSTERIOR, Effort, Features, Pro
 
 _NO_GUIDES = np.zeros((0, 0, 0))
 _WORK_OF_A_PART, _MOST_PARTS = 2e7, 8
+_MANY_COMMON = 5  # terms
 
 
 def shape_of(designs: Designs) -> Shape:
@@ -46,6 +47,7 @@ class GeneralProblem(Problem):
         self.data = Data(
             tiled(subjects), tiled(products[:, : 0 if visits.size else None]), visits, time_column
         )
+        self._held: tuple[bytes, GeneralProblem] | None = None
         self.cost = products.shape[1] * (16 + 4 * shape.n_occasions)
 
     @classmethod
@@ -122,7 +124,35 @@ class GeneralProblem(Problem):
             * (shape.covariance != "proportional")
         )
         points = pack(begin, shape)
-        return self._run(points, n_classes, posteriors, steps, tolerance, NO_POSTERIOR)
+        if not parent or shape.n_common < _MANY_COMMON or steps > self.effort.scouting_steps:
+            return self._run(points, n_classes, posteriors, steps, tolerance, NO_POSTERIOR)
+        # A step costs the square of the terms, so scouts keep the parent's common coefficients.
+        moving = np.delete(np.arange(points.shape[1]), index_of(shape, n_classes)[0].means[0, shape.n_own :])
+        narrow = self._holding(old.means[0, shape.n_own :])
+        runs = narrow._run(points.take(moving, axis=1), n_classes, posteriors, steps, tolerance, NO_POSTERIOR)
+        points[:, moving] = runs.points
+        return Runs(points, runs.objectives, np.where(runs.states == COLLAPSED, COLLAPSED, RUNNING))
+
+    @serial_blas()
+    def _holding(self, common: Floats) -> GeneralProblem:
+        """The problem without X, for the outcome y - X common."""
+        if (held := self._held) and held[0] == common.tobytes():
+            return held[1]
+        (subjects, products), size = self._tables, len(self.data.time_column)
+        narrowing = np.delete(np.eye(size), np.s_[-1 - len(common) : -1], axis=0)
+        narrowing[-1, -1 - len(common) : -1] = -common
+        (a, b), (c, d) = np.tril_indices(len(narrowing)), np.tril_indices(size)
+        first, second = narrowing[a], narrowing[b]
+        pairs = first[:, c] * second[:, d] + first[:, d] * second[:, c] * (c != d)
+        problem = GeneralProblem(
+            self.shape._replace(n_common=0),
+            subjects,
+            products @ pairs.T,
+            narrowing @ self.data.visits,
+            narrowing @ self.data.time_column,
+        )
+        self._held = common.tobytes(), problem
+        return problem
 
     def _first_guess(self) -> Parameters:
         shape, q = self.shape, self.shape.n_random
