@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from distributed import Client, get_worker
+from distributed import Client, as_completed, get_worker
 from filelock import FileLock
 
 
 def compile_side_by_side(jobs: Sequence[Callable[[], None]], client: Client) -> None:
     """For a cluster on one host. Each job calls other kernels, which then are in the disk cache."""
-    client.gather(client.map(_compile, jobs, key="compiling"))
+    # Not `gather`, which prints tracebacks after a Ctrl-C.
+    for future in as_completed(client.map(_compile, jobs, key="compiling"), loop=client.loop):
+        future.result()
 
 
 def _compile(job: Callable[[], None]) -> None:
