@@ -73,9 +73,8 @@ def _step(context: _Context, point: Floats, image: Floats) -> float:
         for j in range(size + 1, len(entries.rows)):
             a, b = entries.rows[j], entries.columns[j]
             form[j] = (1.0 if a == b else 2.0) * scatter[0, a - 1, b - 1]
-    base = np.int64(largest)
     return expect(
-        context.sample, None, forms, base, context.tolerance, context.scratch, image, context.posterior
+        context.sample, forms, largest, context.tolerance, context.scratch, image, context.posterior
     )
 
 

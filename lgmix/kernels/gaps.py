@@ -1,9 +1,9 @@
-"""What missing cells add to the E-step of kernels/moments.py, whose table holds zero in their place.
+"""Missing cells in the E-step of kernels/moments.py, whose table holds zero in their place.
 
 With P the precision among a subject's missing cells and u the observed cells' pull on them, they have
-mean P^-1 u and covariance P^-1, and add (u'P^-1 u + m log 2 pi - log|P|) / 2 to the log density. P is as
-banded as the model, so it is factored and inverted within its band. Lanes here run over classes.
-For complete data, `None` takes the place of the gaps and none of this is compiled.
+mean P^-1 u and covariance P^-1. Each class fills in that mean, which makes its form the marginal log
+density but for (m log 2 pi - log|P|) / 2. P is as banded as the model, so it is factored and inverted
+within its band, for QUAD classes at once. For complete data the gaps are None, and none of this compiles.
 """
 
 import math
@@ -11,57 +11,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lgmix.kernels.jit import Floats, Indices, Ints, allocating, inlined, routine
-from lgmix.kernels.lanes import CHUNK, QUAD, WIDTH, Lanes, like, quads
-from lgmix.kernels.linalg import fill
+from lgmix.kernels.jit import Floats, Indices, Ints, allocating, inlined, routine, template
+from lgmix.kernels.lanes import CHUNK, QUAD, WIDTH, Lanes, like, quads, tiles
+from lgmix.kernels.linalg import copy, fill
 from lgmix.kernels.softmax import log
 
+BLOCK = CHUNK * WIDTH  # Subjects. A chunk is one block, or two in single precision.
 _PIVOTS_PER_LOG = 16  # Their product cannot overflow.
+_WORTH_A_TILE = 6  # Subjects with the same gaps; fewer are filled in one by one.
 
 
 class Gaps(NamedTuple):
-    """Runs of adjacent subjects, within one chunk, who miss the same cells."""
+    """Runs of adjacent subjects, within one block, who miss the same cells."""
 
-    runs: Ints  # (runs, 4): first subject, last + 1, and the same bounds in `cells`
-    chunk_starts: Ints  # each chunk's first run, then the number of runs
+    runs: Ints  # (runs, 5): first subject, last + 1, the same bounds in `cells`, last observed cell + 1
+    block_starts: Ints  # each block's first run
     cells: Indices
     reach: Indices  # for each of `cells`, how many of those before it share its band
     bands: Indices  # (D, 2): the cells that share an entry with this one, besides the slots
     entry_of: Indices  # (D, D): the entry of each pair of cells; one past the last where there is none
     n_slots: int  # the leading cells, which are never missing
-    room: tuple[int, int, int]  # the most in any chunk: cells of subjects, cells of runs, reach
+    room: tuple[int, int]  # the most `cells` in a chunk, and the longest reach
 
 
 class GapScratch(NamedTuple):
-    """Arrays begin with the group of QUAD classes, and end with its lanes."""
+    """The first three begin with the group of QUAD classes, and end with its lanes."""
 
-    gaps: Gaps
     forms: Floats
-    sums: Floats  # the corrections to the moments
-    means: Floats  # of the chunk's missing cells
+    sums: Floats  # what the cells' variation about their means adds to the moments
     factors: Floats  # [cell of a run, 0] is 1 / D, and [cell, n] is L at n places left of the diagonal
-    subjects: Floats  # the chunk's terms of the log density, then its posteriors
-    spare: Floats
+    spare: Floats  # (D x QUAD,)
+    gaps: Gaps
 
 
 @allocating
 def allocate_gaps(gaps: Gaps | None, n_classes: int, n_entries: int) -> GapScratch | None:
     if gaps is None:
         return None
-    groups, (n_values, n_cells, reach) = (n_classes + QUAD - 1) // QUAD, gaps.room
+    groups, (n_cells, reach) = (n_classes + QUAD - 1) // QUAD, gaps.room
     return GapScratch(
-        gaps,
         np.zeros((groups, (n_entries + 1) * QUAD)),
         np.zeros((groups, (n_entries + 1) * QUAD)),
-        np.empty((groups, n_values * QUAD)),
         np.empty((groups, n_cells, (reach + 1) * QUAD)),
-        np.zeros((groups, CHUNK * WIDTH * QUAD)),
-        np.empty((reach + 1) * QUAD),
+        np.zeros(len(gaps.bands) * QUAD),
+        gaps,
     )
 
 
 @inlined
-def load_forms(scratch: GapScratch, forms: Floats) -> None:
+def load_forms(scratch: GapScratch | None, forms: Floats) -> None:
+    if scratch is None:
+        return
     fill(scratch.sums, 0.0)
     for k in range(len(scratch.forms) * QUAD):
         for j in range(forms.shape[1]):
@@ -105,94 +105,107 @@ def _invert(reach: Indices, factors: Lanes, column: Lanes) -> None:
 
 
 @inlined
-def _pull(gaps: Gaps, cell: int, forms: Lanes, subject: Floats) -> Lanes:
-    index, pull = gaps.entry_of[cell], like(forms, 0.0)
-    for low, high in ((np.uint32(0), np.uint32(gaps.n_slots)), (gaps.bands[cell, 0], gaps.bands[cell, 1])):
-        for b in range(low, high):
-            pull += forms[index[b]] * subject[b * np.uint32(WIDTH)]
-    return pull
+def _solve(gaps: Gaps, run: Ints, forms: Lanes, factors: Lanes, subject: Lanes, means: Lanes) -> None:
+    """The missing cells' means, for lanes of classes and one subject, or one class and lanes of subjects."""
+    cells, reach = gaps.cells[run[2] : run[3]], gaps.reach[run[2] : run[3]]
+    for a in range(len(cells)):
+        entry_of, band, value = gaps.entry_of[cells[a]], gaps.bands[cells[a]], like(means, 0.0)
+        for b in range(gaps.n_slots):
+            value += forms[entry_of[b]] * subject[b]
+        for b in range(band[0], min(band[1], np.uint32(run[4]))):
+            value += forms[entry_of[b]] * subject[b]
+        for n in range(reach[a], 0, -1):
+            value -= factors[a, np.uint64(n)] * means[np.uint64(a - n)]
+        means[a] = value
+    for a in range(len(cells)):
+        means[a] *= factors[a, 0]
+    for a in range(len(cells) - 1, 0, -1):
+        mean, row = means[a], factors[a]
+        for n in range(1, reach[a] + 1):
+            means[np.uint64(a - n)] -= row[np.uint64(n)] * mean
+
+
+@template
+def _runs_in(gaps: Gaps, first: int, length: int) -> Ints:
+    return gaps.runs[gaps.block_starts[first // BLOCK] : gaps.block_starts[(first + length) // BLOCK]]
 
 
 @routine
-def _impute(scratch: GapScratch, table: Floats, chunk: int, group: int) -> None:
-    gaps, forms, terms = scratch.gaps, quads(scratch.forms)[group], quads(scratch.subjects)[group]
-    means, factors = quads(scratch.means)[group], quads(scratch.factors)[group]
-    fill(scratch.subjects[group], 0.0)
-    for run in range(gaps.chunk_starts[chunk], gaps.chunk_starts[chunk + 1]):
-        low, high = gaps.runs[run, 2], gaps.runs[run, 3]
-        cells, reach = gaps.cells[low:high], gaps.reach[low:high]
-        logdet = _factor(gaps, cells, reach, forms, factors, quads(scratch.spare))
-        for i in range(gaps.runs[run, 0], gaps.runs[run, 1]):
-            subject, term = table[i // WIDTH, i % WIDTH :], len(cells) * math.log(2 * math.pi) - logdet
-            for a in range(len(cells)):
-                value = _pull(gaps, cells[a], forms, subject)
-                for n in range(1, reach[a] + 1):
-                    value -= factors[a, n] * means[np.uint64(a - n)]
-                means[a] = value
-            for a in range(len(cells)):
-                term += means[a] * means[a] * factors[a, 0]
-                means[a] *= factors[a, 0]
-            for a in range(len(cells) - 1, 0, -1):
-                for n in range(1, reach[a] + 1):
-                    means[np.uint64(a - n)] -= factors[np.uint64(a), n] * means[np.uint64(a)]
-            terms[i % (CHUNK * WIDTH)], means = 0.5 * term, means[len(cells) :]
-        factors = factors[len(cells) :]
+def impute(scratch: GapScratch, chunk: Floats, first: int, filled: Floats, joint: Floats) -> bool:
+    """Fill each class's copy of the chunk that begins at subject `first`, and start its log densities.
+
+    Returns whether the chunk has gaps. The last of `filled` is spare.
+    """
+    gaps, spare, width = scratch.gaps, scratch.spare, joint.shape[1] // CHUNK
+    runs, values, copies = _runs_in(gaps, first, joint.shape[1]), tiles(chunk), tiles(filled)
+    fill(joint, 0.0)
+    for k in range(len(joint) if len(runs) else 0):
+        for tile in range(len(values)):
+            for a in range(values.shape[1]):
+                copies[k, tile, a] = values[tile, a]
+    for group in range(len(scratch.forms)):
+        forms, factors, n_lanes = (
+            scratch.forms[group],
+            scratch.factors[group],
+            min(QUAD, len(joint) - group * QUAD),
+        )
+        targets = filled[group * QUAD :]
+        for run in runs:
+            cells, low, stop = gaps.cells[run[2] : run[3]], run[0] - first, run[1] - first
+            logdet = _factor(
+                gaps, cells, gaps.reach[run[2] : run[3]], quads(forms), quads(factors), quads(spare)
+            )
+            quads(spare)[0] = 0.5 * (len(cells) * math.log(2 * math.pi) - logdet)
+            for lane in range(n_lanes):
+                fill(joint[group * QUAD + lane, low:stop], spare[lane])
+            while low < stop:
+                tile, place = low // width, low % width
+                count = min(stop - low, width - place)
+                if count >= _WORTH_A_TILE:
+                    for lane in range(n_lanes):
+                        _solve(
+                            gaps, run, forms[lane::QUAD], factors[:, lane::QUAD], values[tile], copies[-1, 0]
+                        )
+                        for a in range(len(cells)):
+                            means = filled[-1, 0, a * width + place :]
+                            copy(means[:count], targets[lane, tile, cells[a] * width + place :])
+                else:
+                    count = 1
+                    _solve(gaps, run, quads(forms), quads(factors), chunk[tile, place::width], quads(spare))
+                    for lane in range(n_lanes):
+                        target = targets[lane, tile, place:]
+                        for a in range(len(cells)):
+                            target[cells[a] * np.uint64(width)] = spare[a * QUAD + lane]
+                low += count
+            factors = factors[len(cells) :]
+    return len(runs) > 0
 
 
 @routine
-def _weigh(scratch: GapScratch, table: Floats, chunk: int, group: int) -> None:
-    gaps, sums, weights = scratch.gaps, quads(scratch.sums)[group], quads(scratch.subjects)[group]
-    means, factors = quads(scratch.means)[group], quads(scratch.factors)[group]
-    for run in range(gaps.chunk_starts[chunk], gaps.chunk_starts[chunk + 1]):
-        low, high = gaps.runs[run, 2], gaps.runs[run, 3]
-        cells, reach, count = gaps.cells[low:high], gaps.reach[low:high], like(sums, 0.0)
-        for i in range(gaps.runs[run, 0], gaps.runs[run, 1]):
-            subject, weight = table[i // WIDTH, i % WIDTH :], weights[i % (CHUNK * WIDTH)]
+def weigh_uncertainty(scratch: GapScratch, first: int, posterior: Floats) -> None:
+    """Gather the covariances of the cells that `impute` has just filled in."""
+    gaps, spare = scratch.gaps, scratch.spare
+    for group in range(len(scratch.forms)):
+        sums, factors = quads(scratch.sums)[group], quads(scratch.factors)[group]
+        for run in _runs_in(gaps, first, posterior.shape[1]):
+            cells, reach = gaps.cells[run[2] : run[3]], gaps.reach[run[2] : run[3]]
+            for lane in range(min(QUAD, len(posterior) - group * QUAD)):
+                spare[lane] = 0.0
+                for i in range(np.uint64(run[0] - first), np.uint64(run[1] - first)):
+                    spare[lane] += posterior[group * QUAD + lane, i]
+            count = quads(spare)[0]
+            _invert(reach, factors, quads(spare))
             for a in range(len(cells)):
-                index, weighted, band = gaps.entry_of[cells[a]], weight * means[a], gaps.bands[cells[a]]
-                for first, stop in ((np.uint32(0), np.uint32(gaps.n_slots)), (band[0], band[1])):
-                    for b in range(first, stop):
-                        sums[index[b]] += weighted * subject[b * np.uint32(WIDTH)]
-                for b in range(np.uint64(a - reach[a]), np.uint64(a + 1)):
-                    sums[index[cells[b]]] += weighted * means[b]
-            count, means = count + weight, means[len(cells) :]
-        _invert(reach, factors, quads(scratch.spare))
-        for a in range(len(cells)):
-            for n in range(reach[a] + 1):
-                sums[gaps.entry_of[cells[a], cells[a - n]]] += count * factors[a, n]
-        factors = factors[len(cells) :]
+                for n in range(reach[a] + 1):
+                    sums[gaps.entry_of[cells[a], cells[a - n]]] += count * factors[a, n]
+            factors = factors[len(cells) :]
 
 
 @inlined
-def impute(scratch: GapScratch | None, table: Floats, chunk: int, base: int, joint: Floats) -> float:
-    """Write the gaps' terms of a chunk's log densities, less those of class `base`, whose sum is returned."""
-    taken = 0.0
-    if scratch is not None:
-        for group in range(len(scratch.forms)):
-            _impute(scratch, table, chunk, group)
-        for i in range(joint.shape[1]):
-            common = scratch.subjects[base // QUAD, i * QUAD + base % QUAD]
-            taken += common
-            for k in range(len(joint)):
-                joint[k, i] = scratch.subjects[k // QUAD, i * QUAD + k % QUAD] - common
-    return taken
-
-
-@inlined
-def weigh_imputed(scratch: GapScratch | None, table: Floats, chunk: int, posterior: Floats) -> None:
-    """Gather what the imputed cells of a chunk add to the moments."""
-    if scratch is not None:
-        for k in range(len(posterior)):
-            for i in range(posterior.shape[1]):
-                scratch.subjects[k // QUAD, i * QUAD + k % QUAD] = posterior[k, i]
-        for group in range(len(scratch.forms)):
-            _weigh(scratch, table, chunk, group)
-
-
-@inlined
-def add_corrections(scratch: GapScratch | None, n_classes: int, image: Floats) -> None:
-    if scratch is not None:
-        size = scratch.sums.shape[1] // QUAD - 1
-        for k in range(n_classes):
-            for j in range(size):
-                image[k * size + j] += scratch.sums[k // QUAD, j * QUAD + k % QUAD]
+def add_uncertainty(scratch: GapScratch | None, n_classes: int, image: Floats) -> None:
+    if scratch is None:
+        return
+    size = scratch.sums.shape[1] // QUAD - 1
+    for k in range(n_classes):
+        for j in range(size):
+            image[k * size + j] += scratch.sums[k // QUAD, j * QUAD + k % QUAD]

@@ -261,10 +261,7 @@ def _step(context: _Context, point: Floats, image: Floats) -> float:
     if not math.isnan(objective):
         copy(state.vector, image[n_free:])
         sample, scratch, tolerance = context.sample, context.scratch, context.tolerance
-        base = np.int64(largest)  # Numba would compile `expect` for the literal 0 too.
-        objective += expect(
-            sample, scratch.gaps, work.forms, base, tolerance, scratch, image, context.posterior
-        )
+        objective += expect(sample, work.forms, largest, tolerance, scratch, image, context.posterior)
     return objective
 
 

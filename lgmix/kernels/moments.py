@@ -12,15 +12,15 @@ import numpy as np
 from lgmix.kernels.gaps import (
     Gaps,
     GapScratch,
-    add_corrections,
+    add_uncertainty,
     allocate_gaps,
     impute,
     load_forms,
-    weigh_imputed,
+    weigh_uncertainty,
 )
 from lgmix.kernels.jit import Floats, Indices, allocating, inlined, kernel, routine, template
 from lgmix.kernels.lanes import CHUNK, WIDTH, Lanes, if_less, like, maximum, tiles, total
-from lgmix.kernels.linalg import inner
+from lgmix.kernels.linalg import copy, fill, inner
 from lgmix.kernels.softmax import TAME, normalise_tiles
 
 # Single precision is used while its rounding is expected to stay under this share of the tolerance.
@@ -40,7 +40,7 @@ class Entries(NamedTuple):
 
 class Sample(NamedTuple):
     table: Floats  # (tiles, D x WIDTH), zero in any gaps
-    single: Floats  # the same in single precision; unused with gaps
+    single: Floats  # the same in single precision
     entries: Entries
     gaps: Gaps | None
 
@@ -51,6 +51,7 @@ class Room(NamedTuple):
     forms: Floats  # (K, own entries)
     joint: Floats  # (K, CHUNK tiles)
     spare: Floats  # (CHUNK tiles,)
+    filled: Floats  # (K + 1, CHUNK, D tiles): each class's own imputation
 
 
 class Scratch(NamedTuple):
@@ -60,15 +61,22 @@ class Scratch(NamedTuple):
 
 
 @allocating
+def _room(table: Floats, n_classes: int, n_own: int, has_gaps: bool) -> Room:
+    length = CHUNK * WIDTH * 8 // table.itemsize
+    return Room(
+        np.empty((n_classes, n_own), table.dtype),
+        np.empty((n_classes, length), table.dtype),
+        np.empty(length, table.dtype),
+        np.empty((n_classes + 1, CHUNK * has_gaps, table.shape[1]), table.dtype),
+    )
+
+
+@template
 def allocate(n_classes: int, sample: Sample) -> Scratch:
-    size, length = sample.entries.n_own, CHUNK * WIDTH
+    size, has_gaps = sample.entries.n_own, np.bool_(sample.gaps is not None)
     return Scratch(
-        Room(np.empty((n_classes, size)), np.empty((n_classes, length)), np.empty(length)),
-        Room(
-            np.empty((n_classes, size), np.float32),
-            np.empty((n_classes, 2 * length), np.float32),
-            np.empty(2 * length, np.float32),
-        ),
+        _room(sample.table, n_classes, size, has_gaps),
+        _room(sample.single, n_classes, size, has_gaps),
         allocate_gaps(sample.gaps, n_classes, size),
     )
 
@@ -123,76 +131,91 @@ def weighted_moments(table: Floats, entries: Entries, posteriors: Floats, points
     room[0] = 0.0  # Keeps the buffer alive while its view is in use.
 
 
-@template
+@routine
 def _pass(
     table: Floats, entries: Entries, gaps: GapScratch | None, forms: Floats, base: int, room: Room,
     image: Floats, posterior: Floats,
 ) -> float:  # fmt: skip
-    """The other classes' moments, and the log-likelihood, both relative to class `base`."""
-    n_classes, size = room.forms.shape
+    """The moments and the log-likelihood. Without gaps, `forms` are relative to class `base`, which is left out."""
+    (n_classes, size), length = room.forms.shape, room.joint.shape[1]
     for k in range(n_classes):
-        for j in range(size):
-            room.forms[k, j], image[k * size + j] = forms[k, j] - forms[base, j], 0.0
-    loglik, joint, spare = 0.0, tiles(room.joint), tiles(room.spare)
+        copy(forms[k, :size], room.forms[k])
+    fill(image[: n_classes * size], 0.0)
+    loglik, joint, spare, filled = 0.0, tiles(room.joint), tiles(room.spare), tiles(room.filled)
     for low in range(0, len(table), CHUNK):
-        values, tame = tiles(table)[low : low + CHUNK], np.bool_(True)
-        loglik += impute(gaps, table, low // CHUNK, base, room.joint)
+        chunk, first = table[low : low + CHUNK], low // CHUNK * length
+        values, tame, imputed = tiles(chunk), np.bool_(gaps is None), False
+        if gaps is not None:
+            imputed = impute(gaps, chunk, first, room.filled, room.joint)
         for k in range(n_classes):
-            if k != base:
-                tame &= _write_forms(values, entries, room.forms[k], gaps is not None, joint[k])
+            if gaps is not None or k != base:
+                own = filled[k, : len(values)] if imputed else values
+                tame &= _write_forms(own, entries, room.forms[k], gaps is not None, joint[k])
+        if gaps is None and not tame:
+            fill(room.joint[base], 0.0)
         loglik += normalise_tiles(joint, values, base, tame, spare)
-        weigh_imputed(gaps, table, low // CHUNK, room.joint)
+        if gaps is not None:
+            weigh_uncertainty(gaps, first, room.joint)
         for k in range(n_classes):
-            if k != base:
-                _add_moments(values, joint[k], entries, spare, image[k * size :])
-        first = low // CHUNK * room.joint.shape[1]
+            if gaps is not None or k != base:
+                own = filled[k, : len(values)] if imputed else values
+                _add_moments(own, joint[k], entries, spare, image[k * size :])
         for k in range(len(posterior)):
-            target = posterior[k, first : first + room.joint.shape[1]]
-            for i in range(len(target)):
-                target[i] = room.joint[k, i]
+            target = posterior[k, first : first + length]
+            copy(room.joint[k, : len(target)], target)
     # Rounding the forms would shift every subject alike, so its first-order effect is put back.
     for k in range(n_classes):
         for j in range(size):
-            loglik += (forms[k, j] - forms[base, j] - room.forms[k, j]) * image[k * size + j]
+            loglik += (forms[k, j] - room.forms[k, j]) * image[k * size + j]
     return loglik
 
 
 @inlined
-def _rounding_error(entries: Entries, forms: Floats, base: int) -> float:
+def _rounding_error(entries: Entries, forms: Floats) -> float:
     """Of the log-likelihood in single precision: its terms' errors add up as independent ones."""
     worst = 0.0
     for k in range(len(forms)):
         squares = 1.0
         for j in range(entries.n_own):
-            squares += ((forms[k, j] - forms[base, j]) * entries.sizes[j]) ** 2
+            squares += (forms[k, j] * entries.sizes[j]) ** 2
         worst = max(worst, squares)
     return _ROUNDING * math.sqrt(worst * entries.totals[0])
 
 
-@routine
+@template
 def expect(
-    sample: Sample, gaps: GapScratch | None, forms: Floats, base: int, tolerance: float, scratch: Scratch,
-    image: Floats, posterior: Floats,
-) -> float:  # fmt: skip
+    sample: Sample,
+    forms: Floats,
+    largest: int,
+    tolerance: float,
+    scratch: Scratch,
+    image: Floats,
+    posterior: Floats,
+) -> float:
     """Write the expected moments to the front of `image`, fill `posterior` unless it is empty, and
-    return the log-likelihood, well within `tolerance`. `forms` is (K, entries).
+    return the log-likelihood, well within `tolerance`. `forms` (K, entries) is overwritten.
 
-    Class `base`, best the largest, costs nothing: the other forms are taken relative to its own, and
-    its moments are what the others leave of the totals.
+    Without gaps the `largest` class costs nothing: the other forms are taken relative to
+    its own, and its moments are what the others leave of the totals.
     """
-    entries, size = sample.entries, sample.entries.n_own
+    entries, size, loglik = sample.entries, sample.entries.n_own, 0.0
+    gaps, base = scratch.gaps, np.int64(largest)  # A literal would get a compilation of its own.
     if gaps is None:
-        if _rounding_error(entries, forms, base) < _SHARE * tolerance:
-            loglik = _pass(sample.single, entries, None, forms, base, scratch.single, image, posterior)
-        else:
-            loglik = _pass(sample.table, entries, None, forms, base, scratch.double, image, posterior)
+        loglik = inner(forms[base], entries.totals)
+        for j in range(size):
+            common = forms[base, j]
+            for k in range(len(forms)):
+                forms[k, j] -= common
+    load_forms(gaps, forms)
+    if _rounding_error(entries, forms) < _SHARE * tolerance:
+        loglik += _pass(sample.single, entries, gaps, forms, base, scratch.single, image, posterior)
     else:
-        load_forms(gaps, forms)
-        loglik = _pass(sample.table, entries, gaps, forms, base, scratch.double, image, posterior)
-    for j in range(size):
-        left = entries.totals[j]
-        for k in range(len(forms)):
-            left -= image[k * size + j]
-        image[base * size + j] = left
-    add_corrections(gaps, len(forms), image)
-    return loglik + inner(forms[base], entries.totals)
+        loglik += _pass(sample.table, entries, gaps, forms, base, scratch.double, image, posterior)
+    if gaps is None:
+        for j in range(size):
+            left = entries.totals[j]
+            for k in range(len(forms)):
+                left -= image[k * size + j]
+            image[base * size + j] = left
+    add_uncertainty(gaps, len(forms), image)
+    return loglik

@@ -92,19 +92,19 @@ def normalise(joint: Lanes, tile: int, present: Lanes) -> tuple[Lanes, Lanes]:
 def normalise_tiles(joint: Lanes, values: Lanes, base: int, tame: bool, factors: Lanes) -> float:
     """`normalise` the tiles of `values`, whose first column says who is present.
 
-    Returns their log-likelihood relative to class `base`, like the densities. If these are `tame`, that
-    class needs no exp and the others no peak.
+    Returns their log-likelihood. `tame` says that class `base` has log density zero and no other is above
+    TAME: it then needs no exp, and they need no peak.
     """
     loglik, count = 0.0, len(values)
     for tile in range(count):
         own = like(joint, 1.0)
         if not tame:
-            peak = joint[base, tile] = like(joint, 0.0)
+            peak = joint[base, tile]
             for k in range(len(joint)):
                 peak = maximum(peak, joint[k, tile])
             for k in range(len(joint)):
                 joint[k, tile] -= peak
-            own = exp(0.0 - peak)
+            own = exp(joint[base, tile])
             loglik += total(peak)
         joint[base, tile] = factors[tile] = own
     for k in range(len(joint)):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from lgmix.kernels.gaps import Gaps
+from lgmix.kernels.gaps import BLOCK, Gaps
 from lgmix.kernels.jit import Floats
-from lgmix.kernels.lanes import CHUNK, WIDTH, tiled
+from lgmix.kernels.lanes import tiled
 from lgmix.kernels.moments import Entries, Sample, weighted_moments
 from lgmix.models.problem import Problem, Runs, Solution
 
@@ -25,7 +25,7 @@ class Vectors:
             vectors = vectors.copy()
             vectors[:, n_slots:][missing] = 0.0
             self._table = tiled(vectors)
-        self._single = tiled(vectors if missing is None else vectors[:0], np.float32)
+        self._single = tiled(vectors, np.float32)
         self._products = vectors.T @ vectors
 
     def sample(self, related: Mask, shared: bool) -> Sample:
@@ -48,10 +48,10 @@ class Vectors:
 
 
 def _gaps(missing: Mask, related: Mask, entries: Entries) -> Gaps:
-    size, length = len(entries.row_starts) - 1, CHUNK * WIDTH
+    size = len(entries.row_starts) - 1
     n_slots = size - len(related)
     begins = np.r_[True, (missing[1:] != missing[:-1]).any(axis=1)]
-    begins[::length] = True
+    begins[::BLOCK] = True
     edges = np.r_[np.flatnonzero(begins), len(missing)]
     gappy = missing[begins].any(axis=1)
     firsts, stops = edges[:-1][gappy], edges[1:][gappy]
@@ -62,20 +62,19 @@ def _gaps(missing: Mask, related: Mask, entries: Entries) -> Gaps:
         ::-1
     ]  # The factorisation needs a band that never turns back.
     lowest = np.searchsorted(run_of * size + cells, run_of * size + rising[cells])
-    reach, chunks, counts = np.arange(len(cells)) - lowest, firsts // length, np.diff(bounds)
+    reach, ends = np.arange(len(cells)) - lowest, size - missing[firsts, ::-1].argmin(axis=1)
     index = np.full((size, size), len(entries.rows), np.uint32)
     index[entries.rows, entries.columns] = index[entries.columns, entries.rows] = np.arange(len(entries.rows))
-    room = (np.bincount(chunks, counts * (stops - firsts)), np.bincount(chunks, counts), reach)
-    values, run_cells, widest = (int(one.max(initial=0)) for one in room)
+    most_cells = np.bincount(firsts // (2 * BLOCK), np.diff(bounds)).max(initial=0)
     return Gaps(
-        np.column_stack([firsts, stops, bounds[:-1], bounds[1:]]),
-        np.searchsorted(chunks, np.arange(len(missing) // length + 2)),
+        np.column_stack([firsts, stops, bounds[:-1], bounds[1:], ends]),
+        np.searchsorted(firsts, np.arange(0, len(missing) + 3 * BLOCK, BLOCK)),
         (cells + n_slots).astype(np.uint32),
         reach.astype(np.uint32),
         (np.pad(bands, [(n_slots, 0), (0, 0)]) + n_slots).astype(np.uint32),
         index,
         n_slots,
-        (values, run_cells, widest),
+        (int(most_cells), int(reach.max(initial=0))),
     )
 
 
