@@ -102,5 +102,5 @@ def run(
         np.zeros((n_classes, len(sample.entries.rows))),
         allocate(n_classes, sample),
     )
-    objectives, states = climb(_step, context, points, points.shape[1], max_steps, tolerance)
+    objectives, states, _ = climb(_step, context, points, points.shape[1], max_steps, tolerance)
     return objectives, states, variances.axes[0], variances.values

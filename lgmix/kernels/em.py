@@ -24,8 +24,8 @@ _STRETCH, _CALM_STRETCHES = 3, 2
 @template
 def climb(
     step: Callable[..., float], context: Any, points: Floats, n_free: int, max_steps: int, tolerance: float
-) -> tuple[Floats, Ints]:
-    """Improve each row of `points` in place. Returns their objectives and states.
+) -> tuple[Floats, Ints, Floats]:
+    """Improve each row of `points` in place. Returns their objectives and states, and the last step's image.
 
     `step(context, point, image)` writes the next point and returns the objective of the parameters
     that `point` implies, or NaN if they have collapsed.
@@ -60,4 +60,4 @@ def climb(
                 copy(image, last_image)
                 streak += 1
         objectives[start], states[start] = best, state
-    return objectives, states
+    return objectives, states, image

@@ -58,7 +58,7 @@ def _step(context: tuple[Points, Floats], centres: Floats, image: Floats) -> flo
 @kernel
 def run(points: Points, centres: Floats, max_steps: int, posterior: Floats) -> tuple[Floats, Ints]:
     """Improve each row of `centres` (starts, K d). `posterior` (K, N) ends as the last step's classes."""
-    return climb(_step, (points, posterior), centres, centres.shape[1], max_steps, 0.0)
+    return climb(_step, (points, posterior), centres, centres.shape[1], max_steps, 0.0)[:2]
 
 
 @routine

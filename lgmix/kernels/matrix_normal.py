@@ -276,7 +276,7 @@ def run(
     tilt: Floats,
     posterior: Floats,
 ) -> tuple[Floats, Ints, Floats]:
-    """Climb from each point. Returns the objectives, the states and the last step's parameters.
+    """Climb from each point. Returns the objectives, the states and the last step's image.
 
     `model` is the numbers of classes and outcomes, a Pattern and a Structure, flattened. A `tilt`
     (K, 1 + q p) adds its product with (log pi_k, Theta_k) to the objective.
@@ -298,5 +298,4 @@ def run(
     pattern, structure = Pattern(model[2], model[3], model[4]), Structure(model[5], model[6], model[7])
     scratch = allocate(k, sample)
     context = _Context(sample, layout, pattern, structure, tolerance, tilt, posterior, state, work, scratch)
-    objectives, states = climb(_step, context, points, n_free, max_steps, tolerance)
-    return objectives, states, state.vector
+    return climb(_step, context, points, n_free, max_steps, tolerance)

@@ -93,8 +93,7 @@ class MatrixNormalEstimates:
         spreads = problem.split(sizes[front:], n_classes).theta
 
         def step(point: Floats, tilt: Floats = NO_TILT) -> Floats:
-            # A climb of two steps ends at the first one's result.
-            return problem.climb((point * sizes)[None], n_classes, 2, -1.0, tilt=tilt).points[0] / sizes
+            return problem.step(point * sizes, n_classes, tilt) / sizes
 
         response, moves = Response(step, peak / sizes), np.empty((n_classes, 1 + q * p, 1 + q * p))
         for k, place in np.ndindex(n_classes, 1 + q * p):

@@ -112,15 +112,14 @@ class MatrixNormalProblem(MomentProblem):
         return kernel.parameter_count(n_classes, *self._sizes)
 
     def climb(
-        self,
-        points: Floats,
-        n_classes: int,
-        steps: int,
-        tolerance: float,
-        posterior: Floats = NO_POSTERIOR,
-        tilt: Floats = NO_TILT,
+        self, points: Floats, n_classes: int, steps: int, tolerance: float, posterior: Floats = NO_POSTERIOR
     ) -> Runs:
-        return Runs(points, *self._run(points, n_classes, steps, tolerance, posterior, tilt)[:2])
+        return Runs(points, *self._run(points, n_classes, steps, tolerance, posterior, NO_TILT)[:2])
+
+    def step(self, point: Floats, n_classes: int, tilt: Floats = NO_TILT) -> Floats:
+        """The next point, whose tail holds this one's parameters. NaN if they have collapsed."""
+        objectives, _, image = self._run(point[None], n_classes, 1, 0.0, NO_POSTERIOR, tilt)
+        return image if np.isfinite(objectives[0]) else np.full_like(point, np.nan)
 
     def _run(
         self, points: Floats, n_classes: int, steps: int, tolerance: float, posterior: Floats, tilt: Floats
@@ -135,8 +134,7 @@ class MatrixNormalProblem(MomentProblem):
         return kernel.split.py_func(tail, n_classes, *self._sizes)
 
     def parameters(self, point: Floats, n_classes: int) -> kernel.Parameters:
-        tail = self._run(point[None], n_classes, 1, 0.0, NO_POSTERIOR, NO_TILT)[2]
-        return self.split(tail, n_classes)
+        return self.split(self.step(point, n_classes)[-self.tail_size(n_classes) :], n_classes)
 
     def typical_sizes(self, point: Floats, n_classes: int) -> Floats:
         """A natural unit for each entry of a point, whatever the units of each outcome."""
