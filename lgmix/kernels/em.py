@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lgmix.kernels.jit import Floats, Ints, template
+from lgmix.kernels.jit import Floats, Ints, kernel, template
 from lgmix.kernels.linalg import copy
 
 RUNNING, CONVERGED, COLLAPSED = 0, 1, 2
@@ -19,6 +19,20 @@ RUNNING, CONVERGED, COLLAPSED = 0, 1, 2
 COLLAPSE = 1e-5
 # Where EM crawls, one step's gain says little, so a climb ends after two calm stretches of steps.
 _STRETCH, _CALM_STRETCHES = 3, 2
+
+
+# These two are kernels because Python runs `climb` too, where it spreads each step over threads.
+@kernel
+def _copy(source: Floats, target: Floats) -> None:
+    copy(source, target)
+
+
+@kernel
+def _extrapolate(image: Floats, last_image: Floats, n_free: int, momentum: float, trial: Floats) -> None:
+    copy(image, trial)
+    for j in range(n_free):
+        trial[j] += momentum * (image[j] - last_image[j])
+    copy(image, last_image)
 
 
 @template
@@ -35,15 +49,15 @@ def climb(
     room = np.empty((3, points.shape[1]))
     trial, image, last_image = room[0], room[1], room[2]
     for start in range(len(points)):
-        copy(points[start], trial)
-        copy(trial, last_image)
+        _copy(points[start], trial)
+        _copy(trial, last_image)
         best = checkpoint = -math.inf
         state, steps, streak, calm = RUNNING, 0, 0, 0
         while state == RUNNING and steps < max_steps:
             objective = step(context, trial, image)
             steps += 1
             if streak > 1 and not objective >= best:
-                copy(last_image, trial)
+                _copy(last_image, trial)
                 streak = 0
             elif math.isnan(objective):
                 best, state = -math.inf, COLLAPSED
@@ -53,11 +67,8 @@ def climb(
                     calm, checkpoint = calm + 1 if best - checkpoint <= tolerance else 0, best
                 if calm == _CALM_STRETCHES or abs(gain) <= 1e-4 * tolerance:
                     state = CONVERGED
-                copy(trial, points[start])
-                copy(image, trial)
-                for j in range(n_free):
-                    trial[j] += streak / (streak + 0.7) * (image[j] - last_image[j])
-                copy(image, last_image)
+                _copy(trial, points[start])
+                _extrapolate(image, last_image, n_free, streak / (streak + 0.7), trial)
                 streak += 1
         objectives[start], states[start] = best, state
     return objectives, states, image

@@ -256,7 +256,7 @@ def _step(context: _Context, point: Floats, image: Floats) -> float:
         tightness = -2.0 * inner(work.narrowest, form)
         if not (math.isfinite(constant) and (tightness < 1.0 or mode == FIXED)):
             objective = math.nan
-        if len(tilt):
+        if len(tilt) and context.sample.part == 0:
             objective += tilt[k, 0] * log_weight + inner(state.theta[k], tilt[k, 1:])
     if not math.isnan(objective):
         copy(state.vector, image[n_free:])

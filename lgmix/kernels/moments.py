@@ -43,6 +43,8 @@ class Sample(NamedTuple):
     single: Floats  # the same in single precision
     entries: Entries
     gaps: Gaps | None
+    part: int = 0  # A step can take every so many chunks. The parts' moments and log-likelihoods add up.
+    n_parts: int = 1
 
 
 class Room(NamedTuple):
@@ -133,16 +135,16 @@ def weighted_moments(table: Floats, entries: Entries, posteriors: Floats, points
 
 @routine
 def _pass(
-    table: Floats, entries: Entries, gaps: GapScratch | None, forms: Floats, base: int, room: Room,
+    table: Floats, sample: Sample, gaps: GapScratch | None, forms: Floats, base: int, room: Room,
     image: Floats, posterior: Floats,
 ) -> float:  # fmt: skip
     """The moments and the log-likelihood. Without gaps, `forms` are relative to class `base`, which is left out."""
-    (n_classes, size), length = room.forms.shape, room.joint.shape[1]
+    (n_classes, size), length, entries = room.forms.shape, room.joint.shape[1], sample.entries
     for k in range(n_classes):
         copy(forms[k, :size], room.forms[k])
     fill(image[: n_classes * size], 0.0)
     loglik, joint, spare, filled = 0.0, tiles(room.joint), tiles(room.spare), tiles(room.filled)
-    for low in range(0, len(table), CHUNK):
+    for low in range(sample.part * CHUNK, len(table), sample.n_parts * CHUNK):
         chunk, first = table[low : low + CHUNK], low // CHUNK * length
         values, tame, imputed = tiles(chunk), np.bool_(gaps is None), False
         if gaps is not None:
@@ -201,19 +203,19 @@ def expect(
     entries, size, loglik = sample.entries, sample.entries.n_own, 0.0
     gaps, base = scratch.gaps, np.int64(largest)  # A literal would get a compilation of its own.
     if gaps is None:
-        loglik = inner(forms[base], entries.totals)
+        loglik = inner(forms[base], entries.totals) / sample.n_parts
         for j in range(size):
             common = forms[base, j]
             for k in range(len(forms)):
                 forms[k, j] -= common
     load_forms(gaps, forms)
     if _rounding_error(entries, forms) < _SHARE * tolerance:
-        loglik += _pass(sample.single, entries, gaps, forms, base, scratch.single, image, posterior)
+        loglik += _pass(sample.single, sample, gaps, forms, base, scratch.single, image, posterior)
     else:
-        loglik += _pass(sample.table, entries, gaps, forms, base, scratch.double, image, posterior)
+        loglik += _pass(sample.table, sample, gaps, forms, base, scratch.double, image, posterior)
     if gaps is None:
         for j in range(size):
-            left = entries.totals[j]
+            left = entries.totals[j] / sample.n_parts
             for k in range(len(forms)):
                 left -= image[k * size + j]
             image[base * size + j] = left

@@ -11,6 +11,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WORTH_THREADS = 2e7  # Multiplications; about 3 ms.
+_MOST_PARTS = 8
 
 
 def map_calls(function: Callable[[Item], Result], items: Sequence[Item], work: float) -> list[Result]:
@@ -26,6 +27,11 @@ def batches(count: int, work: float) -> list[slice]:
     if work < _WORTH_THREADS or _thread_count() < 2:
         return [slice(count)]
     return [slice(item, item + 1) for item in range(count)]
+
+
+def count_parts(work: float, most: int) -> int:
+    """Into how many parts to split one sum. That follows from the work alone, so that its rounding does."""
+    return max(min(2 * int(work / _WORTH_THREADS), _MOST_PARTS, most), 1)
 
 
 def _thread_count() -> int:

@@ -14,6 +14,7 @@ from lgmix.data.panel import Panel
 from lgmix.display.progress import progress_bar
 from lgmix.errors import InputError
 from lgmix.inference.criteria import CRITERIA
+from lgmix.kernels.blas import serial_blas
 from lgmix.models import bootstrap
 from lgmix.models.candidates import Variant
 from lgmix.models.contest import Progress, find_all, find_contenders
@@ -50,6 +51,7 @@ class Model(ABC):
         count = whole_number("n_classes", n_classes, 1, MAX_CLASSES, " To compare several, use `select`.")
         return self.select(panel, [count], seed, starts=starts, min_share=min_share, progress=progress).best
 
+    @serial_blas()
     def select(
         self,
         panel: Panel,
@@ -83,6 +85,7 @@ class Model(ABC):
         selection = self._select(panel, counts, settings, "bic" if criterion == "blrt" else criterion, bar)
         return bootstrap.with_tests(selection, criterion, drawing)
 
+    @serial_blas()
     def choose(
         self,
         panel: Panel,

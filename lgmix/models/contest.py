@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lgmix.kernels.threads import map_calls
 from lgmix.models.candidates import Candidate, Variant
 from lgmix.models.search import Search, Settings
 
@@ -21,13 +22,16 @@ def find_all(
     levels = _levels(variants, counts[-1], settings)
     candidates = [candidate for count in counts for candidate in levels[count]]
     if len(variants) == 1:
+        search = candidates[0].search
         for count in progress(list(levels)):
-            candidates[0].search.deepen(count)
+            (search if count in counts else search.small).deepen(count)
         return candidates
     for count in progress([count for count in levels if count > 1 or count in counts]):
         rng = np.random.default_rng([settings.seed, count, 1])
         for place, candidate in enumerate(levels[count]):
-            candidate.search.screen(count, [one.search for one in levels[count][:place][-1:]], rng)
+            candidate.search.small.screen(count, [one.search for one in levels[count][:place][-1:]], rng)
+        if count in counts:
+            _carry_over(levels[count])
     for candidate in candidates if settings.starts else []:
         candidate.search.solve(candidate.n_classes)
     return _with_contenders_deepened(candidates, criterion)
@@ -65,6 +69,12 @@ def find_contenders(
                 tried.append(candidate)
                 best = _best([best, candidate], criterion)
     return _with_contenders_deepened([one for one in candidates if one.searched], criterion)
+
+
+def _carry_over(level: list[Candidate]) -> None:
+    searches, count = [one.search for one in level if one.search.small is not one.search], level[0].n_classes
+    work = sum(count * search.problem.n_subjects * search.problem.cost for search in searches)
+    map_calls(lambda search: search.carry_over(count), searches, work)
 
 
 def _best(candidates: list[Candidate], criterion: str) -> Candidate:

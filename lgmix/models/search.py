@@ -46,11 +46,16 @@ class Search:
             )
             self._sample = Search(problem.subset(np.sort(problem.features.order[chosen])), settings)
 
-    def solve(self, n_classes: int) -> Solution | None:
+    @property
+    def small(self) -> Search:
+        """Where the starts compete. Fewer classes than were asked for need go no further."""
+        return self._sample or self
+
+    def solve(self, n_classes: int) -> None:
         """Search in full, for every number of classes up to this one."""
-        for k in range(1, n_classes + 1):
-            self.deepen(k)
-        return self.solutions[n_classes]
+        for k in range(1, n_classes):
+            self.small.deepen(k)
+        self.deepen(n_classes)
 
     def deepen(self, n_classes: int) -> None:
         """Search in full for this number of classes, on top of what a screening found."""
@@ -59,7 +64,7 @@ class Search:
         self._thorough.add(n_classes)
         if self._sample:
             self._sample.deepen(n_classes)
-            return self._carry_over(self._sample.solutions[n_classes], n_classes, 2, FINAL)
+            return self.carry_over(n_classes)
         finished, n_starts, n_collapsed = self._known(n_classes)
         if n_classes == 1:
             return self._conclude(
@@ -84,8 +89,8 @@ class Search:
         """A short search, from the solutions of related models and a few starts of its own."""
         if self._sample:
             self._sample.screen(n_classes, related, rng)
-            return self._carry_over(self._sample.solutions[n_classes], n_classes, 1, None)
-        lenders = [other._sample or other for other in related]
+            return self.carry_over(n_classes)
+        lenders = [other.small for other in related]
         effort = self.problem.effort
         kinds = effort.screening if n_classes - 1 in self.solutions else effort.kinds
         scouts = self._scout(n_classes, kinds if n_classes > 1 else (), 1, rng, lenders)
@@ -105,8 +110,12 @@ class Search:
         known = self.solutions.get(n_classes)
         return (known.finished, known.n_starts, known.n_collapsed) if known else ([], 0, 0)
 
-    def _carry_over(self, found: Solution | None, n_classes: int, count: int, polish: float | None) -> None:
-        """Take the sample's best maxima to the whole panel, each standing for the starts that reached it."""
+    def carry_over(self, n_classes: int) -> None:
+        """Take any sample's best maxima to the whole panel, each standing for the starts that reached it."""
+        if not self._sample:
+            return
+        found = self._sample.solutions[n_classes]
+        count, polish = (2, FINAL) if n_classes in self._thorough else (1, None)
         if not found:
             self.solutions[n_classes] = None
             return

@@ -14,13 +14,12 @@ from lgmix.kernels.growth_sums import BLOCK, Data
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.kernels.lanes import WIDTH, padded, tiled
 from lgmix.kernels.quasi_newton import ascend
-from lgmix.kernels.threads import map_calls
+from lgmix.kernels.threads import count_parts, map_calls
 from lgmix.models.growth.designs import ROWS_AT_ONCE, Designs, Units
 from lgmix.models.growth.parameters import Parameters, Shape, index_of, pack, unpack
 from lgmix.models.problem import EVERY_KIND, NO_POSTERIOR, Effort, Features, Problem, Runs, Solution
 
 _NO_GUIDES = np.zeros((0, 0, 0))
-_WORK_OF_A_PART, _MOST_PARTS = 2e7, 8
 _MANY_COMMON = 5  # terms
 
 
@@ -177,10 +176,8 @@ class GeneralProblem(Problem):
     ) -> Runs:
         # BFGS pays little for more digits, and a loose stop can mistake a plateau for a maximum.
         tolerance /= 10
-        # The parts follow from the data alone, so the sums do not depend on the number of threads.
         work = n_classes * self.n_subjects * self.cost
-        n_parts = min(2 * int(work / _WORK_OF_A_PART), _MOST_PARTS)
-        if not n_parts or self.n_subjects < n_parts * BLOCK * WIDTH:
+        if (n_parts := count_parts(work, self.n_subjects // (BLOCK * WIDTH))) == 1:
             return self._run(points, n_classes, _NO_GUIDES, steps, tolerance, posterior)
 
         def evaluate(

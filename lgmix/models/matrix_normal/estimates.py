@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lgmix.inference.response import Response
+from lgmix.kernels.blas import serial_blas
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.kernels.lanes import padded
 from lgmix.models.matrix_normal.problem import NO_TILT, MatrixNormalProblem
@@ -79,6 +80,7 @@ class MatrixNormalEstimates:
             noise[classes == k] = over_time @ noise[classes == k] @ over_outcomes.T
         return noise * self.units.scale
 
+    @serial_blas()
     def sampling_covariances(self, problem: MatrixNormalProblem, posterior: Floats) -> tuple[Floats, Floats]:
         """The variances of the log weights (K,), and the covariances of Theta's columns (K, p, q, q).
 
@@ -93,7 +95,7 @@ class MatrixNormalEstimates:
         spreads = problem.split(sizes[front:], n_classes).theta
 
         def step(point: Floats, tilt: Floats = NO_TILT) -> Floats:
-            return problem.step(point * sizes, n_classes, tilt) / sizes
+            return problem.step(point * sizes, n_classes, tilt)[1] / sizes
 
         response, moves = Response(step, peak / sizes), np.empty((n_classes, 1 + q * p, 1 + q * p))
         for k, place in np.ndindex(n_classes, 1 + q * p):

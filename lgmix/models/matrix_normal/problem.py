@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,14 +10,18 @@ import numpy as np
 
 from lgmix.kernels import matrix_normal as kernel
 from lgmix.kernels.covariance import IDENTITY, VARIABLE
+from lgmix.kernels.em import COLLAPSED, climb
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.kernels.moments import Sample
 from lgmix.kernels.starts import CARVE, SCATTER, SLICE, SPLIT
+from lgmix.kernels.threads import count_parts, map_calls
 from lgmix.models.matrix_normal.structures import Form, canonical
 from lgmix.models.moment_problem import MomentProblem, Vectors
 from lgmix.models.problem import NO_POSTERIOR, Effort, Features, Runs, Start, ranked
 
 NO_TILT = np.zeros((0, 0))
+_FINE = 0.01  # Climbs to a rougher tolerance come several at a time, and fill the cores that way.
+_SUBJECTS_IN_A_PART = 1000  # at least, since each part repeats the M-step
 _KINDS = (Start(SPLIT), Start(SCATTER), Start(SLICE, sphered=True), Start(CARVE, sphered=True))
 _CORRELATED = Effort(_KINDS, starts=4, scouting_steps=12, finalists=2, screening=_KINDS[:3])
 # Without correlations, the simpler structure's solution nearly always leads to the best one.
@@ -114,18 +119,42 @@ class MatrixNormalProblem(MomentProblem):
     def climb(
         self, points: Floats, n_classes: int, steps: int, tolerance: float, posterior: Floats = NO_POSTERIOR
     ) -> Runs:
-        return Runs(points, *self._run(points, n_classes, steps, tolerance, posterior, NO_TILT)[:2])
+        if tolerance > _FINE or self._count_parts(n_classes) == 1:
+            model = (n_classes, self.table.n_outcomes, *self.form)
+            runs = kernel.run(self.sample, self._layout, model, points, steps, tolerance, NO_TILT, posterior)
+            return Runs(points, *runs[:2])
 
-    def step(self, point: Floats, n_classes: int, tilt: Floats = NO_TILT) -> Floats:
-        """The next point, whose tail holds this one's parameters. NaN if they have collapsed."""
-        objectives, _, image = self._run(point[None], n_classes, 1, 0.0, NO_POSTERIOR, tilt)
-        return image if np.isfinite(objectives[0]) else np.full_like(point, np.nan)
+        def step(_: None, point: Floats, image: Floats) -> float:
+            objective, image[:] = self.step(point, n_classes, NO_TILT, tolerance, posterior)
+            return objective
 
-    def _run(
-        self, points: Floats, n_classes: int, steps: int, tolerance: float, posterior: Floats, tilt: Floats
-    ) -> tuple[Floats, Ints, Floats]:
-        model = (n_classes, self.table.n_outcomes, *self.form)
-        return kernel.run(self.sample, self._layout, model, points, steps, tolerance, tilt, posterior)
+        n_free = n_classes * self.sample.entries.n_own
+        return Runs(points, *climb.py_func(step, None, points, n_free, steps, tolerance)[:2])
+
+    def step(
+        self, point: Floats, n_classes: int, tilt: Floats = NO_TILT, tolerance: float = 0.0,
+        posterior: Floats = NO_POSTERIOR,
+    ) -> tuple[float, Floats]:  # fmt: skip
+        """The objective and the next point, whose tail holds this one's parameters. NaN if they collapse."""
+        model, n_parts = (n_classes, self.table.n_outcomes, *self.form), self._count_parts(n_classes)
+
+        def run(part: int) -> tuple[Floats, Ints, Floats]:
+            sample = self.sample._replace(part=part, n_parts=n_parts)
+            return kernel.run(sample, self._layout, model, point[None].copy(), 1, tolerance, tilt, posterior)
+
+        objectives, states, images = zip(*map_calls(run, range(n_parts), self._work(n_classes)), strict=True)
+        if states[0][0] == COLLAPSED:
+            return math.nan, np.full_like(point, math.nan)
+        front = n_classes * self.sample.entries.n_own
+        for other in images[1:]:
+            images[0][:front] += other[:front]
+        return float(sum(objectives)[0]), images[0]
+
+    def _work(self, n_classes: int) -> int:
+        return n_classes * self.n_subjects * self.cost
+
+    def _count_parts(self, n_classes: int) -> int:
+        return count_parts(self._work(n_classes), self.n_subjects // _SUBJECTS_IN_A_PART)
 
     def subset(self, subjects: Ints) -> MatrixNormalProblem:
         return MatrixNormalProblem(self.table.subset(subjects), self.form)
@@ -134,7 +163,7 @@ class MatrixNormalProblem(MomentProblem):
         return kernel.split.py_func(tail, n_classes, *self._sizes)
 
     def parameters(self, point: Floats, n_classes: int) -> kernel.Parameters:
-        return self.split(self.step(point, n_classes)[-self.tail_size(n_classes) :], n_classes)
+        return self.split(self.step(point, n_classes)[1][-self.tail_size(n_classes) :], n_classes)
 
     def typical_sizes(self, point: Floats, n_classes: int) -> Floats:
         """A natural unit for each entry of a point, whatever the units of each outcome."""
