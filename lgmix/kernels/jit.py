@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +33,22 @@ CACHE_FOLDER = _cache_folder()
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 
 
+def _save_alone(save: Callable[..., None], folder: Path, *compiled: Any) -> None:
+    """Numba takes no lock while it numbers a function's files, so two processes could mix theirs up."""
+    from filelock import FileLock
+
+    with FileLock(folder / "lock"):
+        save(*compiled)
+
+
 def _cached(dispatcher: Any) -> Any:
     # The folder is read when caching is enabled, so other packages' Numba code keeps its own.
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, os.fspath(CACHE_FOLDER)
     try:
         with suppress(RuntimeError):  # No writable folder anywhere: compile in each process.
             dispatcher.enable_caching()
+            cache = dispatcher._cache
+            cache.save_overload = partial(_save_alone, cache.save_overload, Path(cache.cache_path))
     finally:
         numba.config.CACHE_DIR = theirs
     return dispatcher

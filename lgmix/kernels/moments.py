@@ -138,7 +138,7 @@ def _pass(
     table: Floats, sample: Sample, gaps: GapScratch | None, forms: Floats, base: int, room: Room,
     image: Floats, posterior: Floats,
 ) -> float:  # fmt: skip
-    """The moments and the log-likelihood. Without gaps, `forms` are relative to class `base`, which is left out."""
+    """The moments and log-likelihood. Without gaps, all is relative to class `base`, which is left out."""
     (n_classes, size), length, entries = room.forms.shape, room.joint.shape[1], sample.entries
     for k in range(n_classes):
         copy(forms[k, :size], room.forms[k])

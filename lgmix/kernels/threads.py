@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WORTH_THREADS = 2e7  # Multiplications; about 3 ms.
-_MOST_PARTS = 8
+_WORK_OF_TWO_PARTS, _MOST_PARTS = 2e7, 8
 
 
 def map_calls(function: Callable[[Item], Result], items: Sequence[Item], work: float) -> list[Result]:
@@ -31,7 +31,7 @@ def batches(count: int, work: float) -> list[slice]:
 
 def count_parts(work: float, most: int) -> int:
     """Into how many parts to split one sum. That follows from the work alone, so that its rounding does."""
-    return max(min(2 * int(work / _WORTH_THREADS), _MOST_PARTS, most), 1)
+    return max(min(2 * int(work / _WORK_OF_TWO_PARTS), _MOST_PARTS, most), 1)
 
 
 def _thread_count() -> int:

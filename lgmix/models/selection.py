@@ -121,27 +121,7 @@ class Selection(Summarised):
 
     def plot(self, backend: str = "bokeh") -> Any:
         """The elbow plot: each criterion's best value against the number of classes."""
-        from lgmix.display.facets import plot_lines
+        from lgmix.display.criteria import plot_criteria
 
-        criteria = [name for name in self.model.criteria if name in self.table]
-        grouped = self.table.groupby("n_classes")[criteria].min().reset_index()
-        values = grouped.melt("n_classes", var_name="criterion").dropna()
-        labels = {name: name.upper() for name in (*CRITERIA, "blrt")} | {"n_classes": "Classes"}
-        labels |= {"criterion": "Criterion", "value": "Lower is better"}
-        if self.criterion == "silhouette":
-            labels |= {"silhouette": "Silhouette width", "value": "Higher is better"}
-        # ICL gets its own facet: its range is often far wider, and would flatten the other curves.
-        titles = {False: "Information criteria", True: "With a penalty for overlap"}
         chosen = self.candidates[self.best_row].n_classes
-        titles[self.criterion == "icl"] = f"{labels[self.criterion]} chooses {chosen}"
-        values["facet"] = (values["criterion"] == "icl").map(titles)
-        return plot_lines(
-            values,
-            "n_classes",
-            "value",
-            colour="criterion",
-            facet="facet",
-            labels=labels,
-            share_y=False,
-            backend=backend,
-        )
+        return plot_criteria(self.table, self.model.criteria, self.criterion, chosen, backend)

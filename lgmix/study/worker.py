@@ -24,7 +24,7 @@ def compute_block(payload: bytes, run_id: str, condition: int, start: int, stop:
     # Each core has its own worker. The models read this to decide on threads.
     os.environ["OMP_NUM_THREADS"] = "1"
     study, block = _load(payload, run_id), Block(condition, start, stop)
-    # Numba's disk cache takes no lock, so on each host one block runs alone and compiles for the rest.
+    # On each host one block runs alone, and compiles for the rest.
     # A host's workers share this folder, and the system frees the lock of one that is killed.
     scratch = Path(get_worker().local_directory).parent
     marker = scratch / f"lgmix-{zlib.crc32(study.name.encode()):08x}.warm"

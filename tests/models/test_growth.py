@@ -232,7 +232,9 @@ def test_scouts_that_hold_the_common_terms_report_the_full_likelihood(name, monk
     monkeypatch.setattr(general, "_MANY_COMMON", 1)
     assert model.fit(data.panel, 2).loglik == pytest.approx(plain.loglik, abs=1e-5)
     problem = model._variants(data.panel)[0].problem
-    parent = Search(problem, Settings()).solve(1)
+    search = Search(problem, Settings())
+    search.solve(1)
+    parent = search.solutions[1]
     shares = np.random.default_rng(0).random(parent.posterior.shape)
     runs = problem.start(np.concatenate([shares, 1 - shares])[None] * parent.posterior, parent, 10, 0.0)
     assert runs.objectives[0] == pytest.approx(problem.evaluate(runs.points[0], 2)[0], abs=1e-7)

@@ -148,7 +148,7 @@ class MatrixNormalProblem(MomentProblem):
         front = n_classes * self.sample.entries.n_own
         for other in images[1:]:
             images[0][:front] += other[:front]
-        return float(sum(objectives)[0]), images[0]
+        return float(np.sum(objectives)), images[0]
 
     def _work(self, n_classes: int) -> int:
         return n_classes * self.n_subjects * self.cost
