@@ -63,7 +63,7 @@ def climb(
                 best, state = -math.inf, COLLAPSED
             else:
                 gain, best = objective - best, objective
-                if steps % _STRETCH == 0:
+                if steps % _STRETCH == 1:
                     calm, checkpoint = calm + 1 if best - checkpoint <= tolerance else 0, best
                 if calm == _CALM_STRETCHES or abs(gain) <= 1e-4 * tolerance:
                     state = CONVERGED

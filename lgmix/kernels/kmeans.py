@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lgmix.kernels.em import CONVERGED, climb
-from lgmix.kernels.jit import Floats, Ints, kernel, routine
+from lgmix.kernels.jit import Floats, Ints, inlined, kernel, routine
 from lgmix.kernels.lanes import WIDTH, if_less, like, spread, tiles, total
 
 
@@ -61,6 +61,23 @@ def run(points: Points, centres: Floats, max_steps: int, posterior: Floats) -> t
     return climb(_step, (points, posterior), centres, centres.shape[1], max_steps, 0.0)[:2]
 
 
+@inlined
+def _is_settled(
+    points: Points, posterior: Floats, tile: int, centres: Floats, joining: Floats, leaving: Floats
+) -> bool:
+    """Whether none of a tile's subjects gains by moving, which spares asking each."""
+    values, observed, member = tiles(points.values), tiles(points.observed), tiles(posterior)
+    saving, cost = spread(0.0), spread(math.inf)
+    for k in range(len(centres)):
+        joined, left = spread(0.0), spread(0.0)
+        for j in range(len(values)):
+            gap = (values[j, tile] - centres[k, j]) * observed[min(j, len(observed) - 1), tile]
+            joined, left = joined + gap * gap * joining[k, j], left + gap * gap * leaving[k, j]
+        saving += left * member[k, tile]
+        cost = if_less(0.0, member[k, tile], cost, if_less(joined, cost, joined, cost))
+    return total(if_less(cost, saving, 1.0, 0.0)) == 0.0
+
+
 @routine
 def _relocate(points: Points, posterior: Floats, centres: Floats, count: int, room: Floats) -> None:
     """Hartigan's rule: move single subjects while that lowers the sum of squares, which Lloyd's can miss."""
@@ -82,6 +99,10 @@ def _relocate(points: Points, posterior: Floats, centres: Floats, count: int, ro
                     joining[k, j] = counts[k, j] / (counts[k, j] + 1)
                     leaving[k, j] = counts[k, j] / (counts[k, j] - 1) if counts[k, j] > 1.5 else 0.0
         i = i + 1 if i + 1 < count else 0
+        if i % WIDTH == 0 and _is_settled(points, posterior, i // WIDTH, centres, joining, leaving):
+            skipped = min(WIDTH, count - i)
+            calm, i, stale = calm + skipped, i + skipped - 1, False
+            continue
         old, new, saving, cost = 0, 0, 0.0, math.inf
         for k in range(n_classes):
             factors, change = leaving if posterior[k, i] else joining, 0.0

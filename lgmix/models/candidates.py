@@ -61,8 +61,8 @@ class Candidate:
 
     def bound(self, other: Candidate, criterion: str) -> float:
         """The best score that this candidate could have, if the other contains it and is at its maximum."""
-        freer = all(map(operator.ge, other.variant.freedom, self.variant.freedom))
-        if not (other.solution and freer and other.n_classes >= self.n_classes):
+        freer = map(operator.ge, other.variant.freedom, self.variant.freedom)
+        if not (other.n_classes >= self.n_classes and all(freer) and other.solution):
             return -np.inf
         loglik = other.solution.objective + other.variant.shift
         return information_criterion(

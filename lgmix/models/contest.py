@@ -9,7 +9,7 @@ import numpy as np
 
 from lgmix.kernels.threads import map_calls
 from lgmix.models.candidates import Candidate, Variant
-from lgmix.models.search import Search, Settings
+from lgmix.models.search import LOOSE, Search, Settings
 
 Progress = Callable[[Sequence[Any]], Iterable[Any]]
 CONTENDING = 20.0  # A screened candidate this close to the best criterion gets the full search.
@@ -58,16 +58,19 @@ def find_contenders(
         for count in range(2, counts[-1] + 1):
             lesser = [candidate for candidate in tried if candidate.n_classes < count]
             if lesser and _best(lesser, criterion).n_classes < count - 1:
-                leader.screen(count, [], rng)
+                leader.screen(count, [], rng, LOOSE)
             else:
                 leader.deepen(count)
         best = _best(candidates, criterion)
+        limit = best.score(criterion) + CONTENDING
         for candidate in progress(freest_first):
-            limit = best.score(criterion) + CONTENDING
-            if candidate not in tried and all(candidate.bound(one, criterion) <= limit for one in tried):
-                candidate.search.screen(candidate.n_classes, [leader], rng)
+            if candidate not in tried and all(
+                candidate.bound(one, criterion) <= limit for one in reversed(tried)
+            ):
+                candidate.search.screen(candidate.n_classes, [leader], rng, LOOSE)
                 tried.append(candidate)
                 best = _best([best, candidate], criterion)
+                limit = best.score(criterion) + CONTENDING
     return _with_contenders_deepened([one for one in candidates if one.searched], criterion)
 
 

@@ -60,12 +60,9 @@ class KMeansProblem(Problem):
         part.points, part.n_subjects = self.points_of(subjects), len(subjects)
         return part
 
-    def _centres(self, posteriors: Floats) -> tuple[Floats, Floats]:
-        counts = np.zeros(len(self.centre)) + posteriors @ self.points.observed.T
-        return posteriors @ self.points.values.T / np.maximum(counts, 1e-300), counts
-
     def start(self, posteriors: Floats, parent: Solution | None, steps: int, tolerance: float) -> Runs:
-        points = self._centres(posteriors)[0].reshape(len(posteriors), -1)
+        sums, counts = (posteriors.reshape(-1, posteriors.shape[2]) @ array.T for array in self.points)
+        points = (sums / np.maximum(counts, 1e-300)).reshape(len(posteriors), -1)
         room = np.empty((posteriors.shape[1], self._single.values.shape[1]), np.float32)
         objectives, states = kernel.run(self._single, points, steps, room)
         # A scout is never finished: Hartigan's rule has yet to be tried on it.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ def ranked(values: Floats) -> Ints:
     """
     missing = np.isnan(values)
     if not missing.any():
-        return np.argsort(np.einsum("ij,ij->i", values, values), kind="stable")
+        return np.argsort(np.einsum("ij,ij->i", values, values))
     return np.lexsort((np.nansum(values**2, axis=1), *np.packbits(missing, axis=1).T))
 
 
@@ -61,28 +61,15 @@ class Features:
     """A few numbers per subject, from which starts are drawn."""
 
     def __init__(self, values: Floats) -> None:
-        values = values - values.sum(axis=0) / len(values)
+        values = values - np.ones(len(values)) @ values / len(values)
         if values.shape[1] > _MOST_FEATURES:
             values = values @ np.linalg.eigh(values.T @ values)[1][:, -_MOST_FEATURES:]
         squares = np.einsum("ij,ij->i", values, values)
         # Subjects in an order that follows from their data alone.
         self.order = np.argsort(squares, kind="stable")
-        self.plain = padded(values.T / (np.sqrt(squares.mean()) or 1.0))
+        self.values = padded(values.T / (math.sqrt(squares.sum() / len(values)) or 1.0))
+        self.scatter = self.values @ self.values.T + 1e-9 * np.eye(len(self.values))
         self.everyone = padded(np.ones((1, len(values))))
-
-    @cached_property
-    def _scatter(self) -> Floats:
-        return self.plain @ self.plain.T + 1e-9 * np.eye(len(self.plain))
-
-    @cached_property
-    def sphered(self) -> Floats:
-        return self.sphered_within(self.everyone)
-
-    def sphered_within(self, posterior: Floats) -> Floats:
-        """In coordinates where the spread within these classes is the same in every direction."""
-        sums = posterior @ self.plain.T
-        within = self._scatter * (1 + 1e-6) - sums.T @ (sums / (posterior.sum(axis=1)[:, None] + 1e-9))
-        return np.linalg.inv(np.linalg.cholesky(within / len(self.order))) @ self.plain
 
 
 class Problem(ABC):

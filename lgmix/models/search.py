@@ -9,22 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
 from lgmix.kernels.em import COLLAPSED, CONVERGED, RUNNING
 from lgmix.kernels.jit import Floats
-from lgmix.kernels.starts import CARVE, SCATTER, SPLIT, propose
+from lgmix.kernels.starts import SCATTER, propose
 from lgmix.kernels.threads import batches, map_calls
 from lgmix.models.problem import Problem, Run, Runs, Solution, Start
 
 SAME_MAXIMUM = 0.01  # Log-likelihoods this close count as one maximum.
-ROUGH, CLOSE, FINAL = 2e-2, 1e-3, 1e-6  # Gains in log-likelihood at which a climb ends.
+LOOSE, ROUGH, CLOSE, FINAL = 0.2, 2e-2, 1e-3, 1e-6  # Gains in log-likelihood at which a climb ends.
 MAX_STEPS = 5000
 SAMPLE_SIZE = 10_000  # Beyond twice this many subjects, starts compete on a sample of this size.
-_WITHIN_REACH = 0.5  # What a rough climb may still have to gain.
-_AT_ONCE = 16  # Starts of one kind, which bounds the memory for their posteriors.
-_NEED_WITHIN = {Start(SPLIT, sphered=True), Start(CARVE, sphered=True)}
+_WITHIN_REACH = 25  # What a climb may still have to gain, in tolerances.
+_STARTS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,11 @@ class Search:
             return self.carry_over(n_classes)
         finished, n_starts, n_collapsed = self._known(n_classes)
         if n_classes == 1:
-            return self._conclude(
-                1, self._start(self.problem.features.everyone[None], MAX_STEPS, CLOSE), 1, 0, FINAL
-            )
+            everyone = self.problem.features.everyone
+            run = self._start(everyone[None], MAX_STEPS, FINAL)[0]
+            found = Solution(run.point, run.objective, run.state == CONVERGED, everyone, [run], 1, 0)
+            self.solutions[1] = None if run.state == COLLAPSED else found
+            return
         effort, rng = self.problem.effort, np.random.default_rng([self.settings.seed, n_classes])
         each = math.ceil(self.settings.starts / len(effort.kinds)) if self.settings.starts else effort.starts
         # A floor on the classes' share needs the lesser maxima too.
@@ -77,7 +79,7 @@ class Search:
         for _ in range(effort.rounds):
             scouts = self._scout(n_classes, effort.kinds, each, rng)
             by_kind = [scouts[low : low + each] for low in range(0, len(scouts), each)]
-            rough = self._finish(by_kind, n_classes, finalists)
+            rough = self._finish(by_kind, n_classes, finalists, ROUGH)
             n_starts += each * len(effort.kinds)
             n_collapsed += sum(run.state == COLLAPSED for run in rough)
             finished = self._refine([*finished, *rough], n_classes)
@@ -85,16 +87,19 @@ class Search:
                 break
         self._conclude(n_classes, finished, n_starts, n_collapsed, FINAL)
 
-    def screen(self, n_classes: int, related: list[Search], rng: np.random.Generator) -> None:
+    def screen(
+        self, n_classes: int, related: list[Search], rng: np.random.Generator, tolerance: float = ROUGH
+    ) -> None:
         """A short search, from the solutions of related models and a few starts of its own."""
         if self._sample:
-            self._sample.screen(n_classes, related, rng)
+            self._sample.screen(n_classes, related, rng, tolerance)
             return self.carry_over(n_classes)
-        lenders = [other.small for other in related]
+        if n_classes == 1:
+            return self.deepen(1)
         effort = self.problem.effort
         kinds = effort.screening if n_classes - 1 in self.solutions else effort.kinds
-        scouts = self._scout(n_classes, kinds if n_classes > 1 else (), 1, rng, lenders)
-        rough = self._finish([scouts], n_classes, len(scouts) if self.settings.min_share else 1)
+        scouts = self._scout(n_classes, kinds, 1, rng, [other.small for other in related])
+        rough = self._finish([scouts], n_classes, len(scouts) if self.settings.min_share else 1, tolerance)
         finished, n_starts, n_collapsed = self._known(n_classes)
         n_collapsed += sum(run.state == COLLAPSED for run in rough)
         self._conclude(n_classes, finished + rough, n_starts + len(scouts), n_collapsed, None)
@@ -130,31 +135,24 @@ class Search:
         lenders: Sequence[Search] = (),
     ) -> list[Run]:  # fmt: skip
         """A few steps from the lenders' solutions, then from so many starts of each kind."""
-        features = self.problem.features
-        lent = [found.posterior for one in lenders if (found := one.solutions.get(n_classes))]
-        given = lent if n_classes > 1 else [features.everyone]
-        parent = next(filter(None, (one.solutions.get(n_classes - 1) for one in (self, *lenders))), None)
+        given = [found.posterior for one in lenders if (found := one.solutions.get(n_classes))]
+        parent = next(filter(None, [one.solutions.get(n_classes - 1) for one in (self, *lenders)]), None)
+        features, plan = self.problem.features, np.array(kinds).repeat(each, axis=0)
         if parent:
             posterior = parent.posterior
         else:
-            posterior = features.everyone.repeat(n_classes - 1, axis=0) / max(n_classes - 1, 1)
-            kinds = [start if n_classes == 2 else start._replace(kind=SCATTER) for start in kinds]
-        within = features.sphered_within(posterior) if _NEED_WITHIN.intersection(kinds) else features.plain
-        plan = [(start, min(_AT_ONCE, each - done)) for start in kinds for done in range(0, each, _AT_ONCE)]
+            posterior = features.everyone.repeat(n_classes - 1, axis=0) / (n_classes - 1)
+            plan[:, 0] = plan[:, 0] if n_classes == 2 else SCATTER
         scouts: list[Run] = []
-        for low in range(0, len(plan) or 1, len(kinds) or 1):
-            part = plan[low : low + len(kinds)]
-            starts = np.empty((len(given) + sum(count for _, count in part), n_classes, posterior.shape[1]))
-            uniforms = rng.random((len(starts), n_classes + 2))
-            for place, one in enumerate(given):
-                starts[place] = one
-            rows = slice(len(given))
-            for start, count in part:
-                values = (
-                    within if start in _NEED_WITHIN else features.sphered if start.sphered else features.plain
-                )
-                rows = slice(rows.stop, rows.stop + count)
-                propose(values, features.order, posterior, start.kind, uniforms[rows], starts[rows])
+        for low in range(0, len(plan), _STARTS_AT_ONCE):
+            part, own = plan[low : low + _STARTS_AT_ONCE], len(given)
+            starts = np.empty((own + len(part), n_classes, posterior.shape[1]))
+            for place in range(own):
+                starts[place] = given.pop()
+            uniforms = rng.random((len(part), n_classes + 2))
+            propose(
+                features.values, features.scatter, features.order, posterior, part, uniforms, starts[own:]
+            )
             scouts += self._start(starts, self.problem.effort.scouting_steps, ROUGH)
         return scouts
 
@@ -196,7 +194,7 @@ class Search:
             else []
         )
 
-    def _finish(self, groups: list[list[Run]], n_classes: int, finalists: int) -> list[Run]:
+    def _finish(self, groups: list[list[Run]], n_classes: int, finalists: int, tolerance: float) -> list[Run]:
         """The scouts that converged or collapsed, and the best of each group run to the end."""
         ended: list[Run] = []
         chosen: list[Run] = []
@@ -206,7 +204,7 @@ class Search:
                 (ended if run.state != RUNNING else chosen if rank < finalists else reserves).append(run)
         reserves = _ranked(reserves)
         while chosen:
-            climbed = self._climb(chosen, n_classes, ROUGH)
+            climbed = self._climb(chosen, n_classes, tolerance)
             ended += climbed
             lost = sum(run.state == COLLAPSED for run in climbed)  # The next best take their places.
             chosen, reserves = reserves[:lost], reserves[lost:]
@@ -218,7 +216,9 @@ class Search:
         near: list[Run] = []
         others: list[Run] = []
         for run in runs:
-            in_reach = self.settings.min_share or run.objective > runs[0].objective - _WITHIN_REACH
+            in_reach = (
+                self.settings.min_share or run.objective > runs[0].objective - _WITHIN_REACH * run.tolerance
+            )
             (near if in_reach and run.tolerance > CLOSE else others).append(run)
         return _ranked(
             [run for run in self._climb(near, n_classes, CLOSE) + others if run.state != COLLAPSED]
@@ -256,7 +256,7 @@ class Search:
 
 
 def _ranked(runs: list[Run]) -> list[Run]:
-    return sorted(runs, key=lambda run: -run.objective)
+    return sorted(runs, key=attrgetter("objective"), reverse=True)
 
 
 def distinct(ranked: list[Run]) -> list[tuple[Run, int]]:
