@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from operator import attrgetter
 
 import numpy as np
@@ -161,13 +162,10 @@ class Search:
     ) -> list[Run]:
         work = count * n_classes * min(steps, 30) * self.problem.n_subjects * self.problem.cost
         tolerance = 0.0 if self.problem.ends_exactly else tolerance
-        return [
-            Run(objective, state, point, tolerance)
-            for part in map_calls(run, batches(count, work), work)
-            for point, objective, state in zip(
-                part.points, part.objectives.tolist(), part.states.tolist(), strict=True
-            )
-        ]
+        runs: list[Run] = []
+        for points, objectives, states in map_calls(run, batches(count, work), work):
+            runs += map(Run, objectives.tolist(), states.tolist(), points, repeat(tolerance))
+        return runs
 
     def _start(self, starts: Floats, steps: int, tolerance: float) -> list[Run]:
         count, n_classes = starts.shape[:2]

@@ -65,7 +65,7 @@ def analyse_unequal(dataset: Dataset, condition: Condition, rng: np.random.Gener
     judge = Judge(panel, true_classes(panel), population.n_classes, population.mixture())
     seed = int(rng.integers(2**63))
     return method_rows(
-        UNEQUAL_METHODS, lambda model: judge.measures(model.select(panel, CLASS_COUNTS, seed).best)
+        UNEQUAL_METHODS, lambda model: judge.measures(model.choose(panel, CLASS_COUNTS, seed))
     )
 
 
@@ -102,7 +102,7 @@ def analyse_misspecified(dataset: Dataset, condition: Condition, rng: np.random.
     judge = Judge(panel, true_classes(panel), population.n_classes, truth)
 
     def score(model: Model) -> Row:
-        chosen = model.select(panel, FROM_ONE_CLASS, seed).best
+        chosen = model.choose(panel, FROM_ONE_CLASS, seed)
         is_right = chosen.n_classes == population.n_classes
         told = chosen if is_right else model.fit(panel, population.n_classes, seed)
         errors = told.mixture().means - truth.means[matched_classes(told, population)]

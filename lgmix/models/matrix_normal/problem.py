@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from lgmix.kernels import matrix_normal as kernel
-from lgmix.kernels.covariance import IDENTITY, VARIABLE
+from lgmix.kernels.covariance import EQUAL, IDENTITY, VARIABLE
 from lgmix.kernels.em import COLLAPSED, climb
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.kernels.moments import Sample
@@ -23,9 +23,12 @@ NO_TILT = np.zeros((0, 0))
 _FINE = 0.01  # Climbs to a rougher tolerance come several at a time, and fill the cores that way.
 _SUBJECTS_IN_A_PART = 1000  # at least, since each part repeats the M-step
 _KINDS = (Start(SPLIT), Start(SCATTER), Start(SLICE, sphered=True), Start(CARVE, sphered=True))
-_CORRELATED = Effort(_KINDS, starts=4, scouting_steps=12, finalists=2, screening=_KINDS[:3])
 # Without correlations, the simpler structure's solution nearly always leads to the best one.
-_DIAGONAL = _CORRELATED._replace(scouting_steps=6, screening=_KINDS[1:2])
+_DIAGONAL = Effort(_KINDS, starts=4, scouting_steps=6, finalists=2, screening=_KINDS[1:2])
+_SPHERED = (_KINDS[0], Start(SCATTER, sphered=True), *_KINDS[2:])
+_CORRELATED = Effort(_SPHERED, starts=4, scouting_steps=12, finalists=2, screening=_SPHERED[:3])
+# One covariance for all leaves far fewer maxima.
+_SHARED = _CORRELATED._replace(scouting_steps=9, finalists=1)
 # Several outcomes on several occasions tell classes apart in a few steps, each of which costs more.
 _PATTERN = Effort(_KINDS[:3], starts=3, scouting_steps=6, finalists=1, rounds=3, screening=_KINDS[:2])
 
@@ -102,6 +105,8 @@ class MatrixNormalProblem(MomentProblem):
             form = canonical(form, False, True, False)
         self.table, self.form = table, form
         self.effort = _DIAGONAL if form.orientation == IDENTITY else _CORRELATED
+        if form[3:] == (EQUAL, EQUAL, EQUAL):
+            self.effort = _SHARED
         if table.n_occasions > 1:
             self.effort = _PATTERN if table.n_outcomes > 1 else _CORRELATED
         self.n_subjects, self.subjects, self.vectors = table.n_subjects, table.subjects, table.vectors
