@@ -7,9 +7,9 @@ import numpy as np
 from lgmix.kernels.jit import Floats
 
 _STEP = 1e-6  # The point's entries are of order one.
-_ACCURACY = 1e-4
+_ACCURACY = 3e-3
 _MOST_STEPS = 200
-_MOST_NUMBERS = 20_000_000
+_MOST_NUMBERS = 40_000_000
 
 
 class Response:

@@ -186,7 +186,7 @@ def _maximise(
         count += state.weights[k]
         pull = work.spare[len(work.spare) - terms :]
         fill(pull, 0.0)
-        if len(tilt):
+        if len(tilt) and inner(tilt[k, 1:], tilt[k, 1:]) > 0.0:
             copy(state.omega.precisions[k], work.spare_outcomes)
             invert(work.spare_outcomes, outcomes)
             for c in range(terms):

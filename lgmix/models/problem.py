@@ -99,6 +99,10 @@ class Problem(ABC):
     def subset(self, subjects: Ints) -> Problem:
         """The problem on these subjects, with points that mean the same."""
 
+    def rare_subjects(self) -> Ints:
+        """Those without whom a sample might leave some parameter unknown."""
+        return np.zeros(0, np.int64)
+
     def evaluate(self, point: Floats, n_classes: int) -> tuple[float, Floats]:
         """The objective and the posterior at a point."""
         posterior = np.empty((n_classes, self.n_subjects + -self.n_subjects % WIDTH))

@@ -45,7 +45,9 @@ class Search:
             chosen = np.random.default_rng(settings.seed).choice(
                 problem.n_subjects, SAMPLE_SIZE, replace=False
             )
-            self._sample = Search(problem.subset(np.sort(problem.features.order[chosen])), settings)
+            self._sample = Search(
+                problem.subset(np.union1d(problem.features.order[chosen], problem.rare_subjects())), settings
+            )
 
     @property
     def small(self) -> Search:

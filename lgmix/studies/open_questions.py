@@ -64,9 +64,7 @@ def analyse_unequal(dataset: Dataset, condition: Condition, rng: np.random.Gener
     panel, population = dataset
     judge = Judge(panel, true_classes(panel), population.n_classes, population.mixture())
     seed = int(rng.integers(2**63))
-    return method_rows(
-        UNEQUAL_METHODS, lambda model: judge.measures(model.choose(panel, CLASS_COUNTS, seed))
-    )
+    return method_rows(UNEQUAL_METHODS, lambda model: judge.measures(model.choose(panel, CLASS_COUNTS, seed)))
 
 
 # A misspecified growth curve.

@@ -93,9 +93,10 @@ class MatrixNormalEstimates:
         front = len(peak) - problem.tail_size(n_classes)
         sizes = problem.typical_sizes(peak, n_classes)
         spreads = problem.split(sizes[front:], n_classes).theta
+        moving = problem.in_doubt(start[0])
 
         def step(point: Floats, tilt: Floats = NO_TILT) -> Floats:
-            return problem.step(point * sizes, n_classes, tilt)[1] / sizes
+            return moving.step(point * sizes, n_classes, tilt)[1] / sizes
 
         response, moves = Response(step, peak / sizes), np.empty((n_classes, 1 + q * p, 1 + q * p))
         for k, place in np.ndindex(n_classes, 1 + q * p):

@@ -21,6 +21,8 @@ from lgmix.models.problem import NO_POSTERIOR, Effort, Features, Runs, Start, ra
 
 NO_TILT = np.zeros((0, 0))
 _FINE = 0.01  # Climbs to a rougher tolerance come several at a time, and fill the cores that way.
+_RARE, _ENOUGH = 0.02, 200
+_CERTAIN = 1e-9
 _SUBJECTS_IN_A_PART = 1000  # at least, since each part repeats the M-step
 _KINDS = (Start(SPLIT), Start(SCATTER), Start(SLICE, sphered=True), Start(CARVE, sphered=True))
 # Without correlations, the simpler structure's solution nearly always leads to the best one.
@@ -55,7 +57,8 @@ class Table:
         self.subjects = ranked(values)
         self._values, slots = values[self.subjects], terms.vectors[self.subjects]
         self.terms, missing = Terms(slots, terms.slots, terms.factors), np.isnan(self._values)
-        self._has_gaps = has_gaps or bool(missing.any())
+        self.incomplete = missing.any(axis=1)
+        self._has_gaps = has_gaps or bool(self.incomplete.any())
         self._filled = _carried_over(self._values) if self._has_gaps else self._values
         whole = np.concatenate([slots, self._filled], axis=1)
         self.vectors = Vectors(whole, slots.shape[1], missing if self._has_gaps else None)
@@ -65,6 +68,13 @@ class Table:
     @cached_property
     def features(self) -> Features:
         return Features(self._filled)
+
+    @cached_property
+    def rare_subjects(self) -> Ints:
+        """For each cell that few have, some of those few."""
+        seen = ~np.isnan(self._values)
+        rare = seen[:, seen.mean(axis=0) < _RARE]
+        return np.flatnonzero((rare & (rare.cumsum(axis=0) <= _ENOUGH)).any(axis=1))
 
     def laid_out(self, form: Form) -> tuple[Sample, kernel.Layout]:
         # With gaps the imputed cells make even a shared covariance's moments depend on the classes.
@@ -163,6 +173,23 @@ class MatrixNormalProblem(MomentProblem):
 
     def subset(self, subjects: Ints) -> MatrixNormalProblem:
         return MatrixNormalProblem(self.table.subset(subjects), self.form)
+
+    def rare_subjects(self) -> Ints:
+        return self.table.rare_subjects
+
+    def in_doubt(self, posterior: Floats) -> MatrixNormalProblem:
+        """The problem whose steps differ from this one's by a constant, near the point with this posterior.
+
+        A complete subject whose class is certain adds the same moments at every step, and is left out.
+        """
+        doubtful = (posterior.max(axis=0)[: self.n_subjects] < 1 - _CERTAIN) | self.table.incomplete
+        doubtful[0] = True
+        part, whole = self.subset(np.flatnonzero(doubtful)), self.sample.entries
+        # The M-step takes a shared covariance's moments from the totals.
+        totals = part.sample.entries.totals.copy()
+        totals[whole.n_own :] = whole.totals[whole.n_own :] * part.n_subjects / self.n_subjects
+        part.sample = part.sample._replace(entries=whole._replace(totals=totals))
+        return part
 
     def split(self, tail: Floats, n_classes: int) -> kernel.Parameters:
         return kernel.split.py_func(tail, n_classes, *self._sizes)
