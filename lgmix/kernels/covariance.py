@@ -73,11 +73,12 @@ def set_identity(matrices: Floats) -> None:
 def from_axes(axes: Floats, values: Floats, matrix: Floats) -> None:
     """The symmetric matrix with these eigenvectors and eigenvalues."""
     for i in range(len(values)):
-        for j in range(i + 1):
-            value = 0.0
-            for axis in range(len(values)):
-                value += values[axis] * axes[axis, i] * axes[axis, j]
-            matrix[i, j] = matrix[j, i] = value
+        lower = matrix[i, : i + 1]
+        fill(lower, 0.0)
+        for axis in range(len(values)):
+            add_scaled(lower, values[axis] * axes[axis, i], axes[axis])
+        for j in range(i):
+            matrix[j, i] = lower[j]
 
 
 @routine

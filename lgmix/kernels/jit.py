@@ -74,6 +74,12 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(function, _nrt=False, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
+def reordered(function: Callable[..., Any]) -> Any:
+    """An inlined routine whose sums may be taken in another order, so that they vectorise."""
+    options = _OPTIONS | {"fastmath": {"contract", "reassoc"}}
+    return numba.njit(function, _nrt=False, no_cpython_wrapper=True, forceinline=True, **options)
+
+
 def template(function: Callable[..., Any]) -> Any:
     """A routine that takes another as an argument. Only pasting it into its caller keeps the disk cache."""
     return numba.njit(function, inline="always", **_OPTIONS)

@@ -2,7 +2,7 @@
 
 import math
 
-from lgmix.kernels.jit import Floats, inlined, routine
+from lgmix.kernels.jit import Floats, inlined, reordered, routine
 
 
 @inlined
@@ -29,7 +29,7 @@ def add_scaled(target: Floats, factor: float, source: Floats) -> None:
         target.flat[index] += factor * source.flat[index]
 
 
-@inlined
+@reordered
 def inner(a: Floats, b: Floats) -> float:
     """The sum of elementwise products: tr(AB) for symmetric matrices."""
     result = 0.0
@@ -71,7 +71,4 @@ def multiply(a: Floats, b: Floats, product: Floats) -> None:
     """product = a b'."""
     for row in range(a.shape[0]):
         for column in range(b.shape[0]):
-            value = 0.0
-            for index in range(a.shape[1]):
-                value += a[row, index] * b[column, index]
-            product[row, column] = value
+            product[row, column] = inner(a[row], b[column])

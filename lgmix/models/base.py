@@ -95,7 +95,7 @@ class Model(ABC):
         criterion: str | None = None,
         progress: bool = False,
     ) -> Any:
-        """The fit that `select` chooses, several times sooner because it makes no table.
+        """The fit that `select` chooses, usually sooner because it makes no table.
 
         Candidates that cannot come near the best get a short search or none.
         """

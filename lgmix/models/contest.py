@@ -57,7 +57,7 @@ def find_contenders(
         tried = [candidate for candidate in candidates if candidate.search is leader]
         for count in range(2, counts[-1] + 1):
             lesser = [candidate for candidate in tried if candidate.n_classes < count]
-            if lesser and _best(lesser, criterion).n_classes < count - 1:
+            if len(leaders) > 1 or (lesser and _best(lesser, criterion).n_classes < count - 1):
                 leader.screen(count, [], rng, LOOSE)
             else:
                 leader.deepen(count)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,9 +39,12 @@ class GaussianMixture(LikelihoodModel):
 
     def _variants(self, panel: Panel) -> list[Variant]:
         values = grid_of(panel).reshape(panel.n_subjects, 1, -1)
-        centre = np.nanmean(values, axis=0)
+        # Sorted, so that not even rounding follows the rows' order: it can turn a flat class's axes.
+        ordered = np.sort(values[:, 0].T)
+        mean: Any = np.nanmean if np.isnan(ordered[:, -1]).any() else np.mean
+        centre = mean(ordered, axis=1)[None]
         # One scale for all cells, because the spherical structures depend on their relative units.
-        units = Units(np.ones((1, 1)), centre, math.sqrt(np.nanmean((values - centre) ** 2)))
+        units = Units(np.ones((1, 1)), centre, math.sqrt(mean((ordered - centre.T) ** 2)))
         names = [self.covariance] if isinstance(self.covariance, str) else self.covariance
         forms = [(GaussianMixture(name), Form.named(name)) for name in names]
         return variants_of(forms, _table(values, units), units, panel, GaussianFit)

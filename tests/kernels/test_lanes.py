@@ -11,8 +11,8 @@ from lgmix.kernels.softmax import exp, log
 
 @numba.njit
 def exp_and_log(values):
-    result = np.zeros((2, len(values)))
-    for tile in range(len(values) // WIDTH):
+    result = np.zeros((2, len(values)), values.dtype)
+    for tile in range(len(tiles(values))):
         tiles(result)[0, tile] = exp(tiles(values)[tile])
         tiles(result)[1, tile] = log(tiles(values)[tile])
     return result
@@ -22,6 +22,13 @@ def test_exp_matches_math_down_to_its_floor():
     values = padded(np.r_[np.linspace(-299, 700, 5001), np.linspace(-1, 1, 1001)])
     assert_allclose(exp_and_log(values)[0], [math.exp(value) for value in values], rtol=3e-12)
     assert_allclose(exp_and_log(np.tile([-1e300, -np.inf], WIDTH))[0], 0, atol=1e-100)
+
+
+def test_exp_and_log_in_single_precision():
+    values = padded(np.linspace(-34, 80, 5001), np.float32)
+    assert_allclose(exp_and_log(values)[0], np.exp(values.astype(float)), rtol=1e-5)
+    values = np.geomspace(1e-30, 1e30, 200 * WIDTH, dtype=np.float32)
+    assert_allclose(exp_and_log(values)[1], np.log(values.astype(float)), rtol=3e-7, atol=2e-7)
 
 
 def test_log_matches_math_and_is_nan_elsewhere():

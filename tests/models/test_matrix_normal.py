@@ -153,6 +153,20 @@ def test_standard_errors_match_a_numerical_hessian(model, gaps):
     assert_allclose(rows["std_error"], oracle.standard_errors(quantities), rtol=0.01)
 
 
+@pytest.mark.parametrize("covariance", ["EEE", "VVV"])
+@pytest.mark.parametrize("gaps", [None, "cells"])
+def test_standard_errors_hold_where_many_subjects_classes_are_certain(covariance, gaps):
+    data = grid(n=120, t=3, p=1, gaps=gaps)
+    data = data._replace(values=data.values + 30.0 * (np.arange(120) % 3 == 0)[:, None, None])
+    fit = GaussianMixture(covariance).fit(data.panel, 3 if covariance == "EEE" else 2)
+    assert (fit.probabilities.max(axis=1) > 1 - 1e-9).mean() > 0.3
+    oracle, rows = data.oracle(fit), fit.params.query("component in ('weight', 'mean')")
+    errors = oracle.standard_errors(
+        lambda move: np.concatenate([one.ravel() for one in oracle.matrices(move)[:2]])
+    )
+    assert_allclose(rows["std_error"], errors, rtol=0.01)
+
+
 @pytest.mark.parametrize("model", [CovariancePatternMixture(), GaussianMixture("VVV")], ids=str)
 def test_curves_fitted_values_and_simulated_moments(model):
     data = grid(p=2)

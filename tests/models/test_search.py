@@ -229,3 +229,29 @@ def test_threads_do_not_change_the_result(model, monkeypatch):
         fits.append((fit.params, fit.posterior, fit.maxima))
     for one, two in zip(*fits, strict=True):
         pd.testing.assert_frame_equal(one, two, check_exact=True)
+
+
+@pytest.mark.parametrize("gaps", [None, "both"])
+def test_steps_in_parts_give_the_same_fit(gaps, monkeypatch):
+    panel, model = grid(n=4200, t=3, p=2, gaps=gaps).panel, CovariancePatternMixture("dose", "EGAR", 1, "EEE")
+    whole = model.fit(panel, 2)
+    errors = whole.params["std_error"]
+    monkeypatch.setattr("lgmix.kernels.threads._WORK_OF_TWO_PARTS", 1)
+    monkeypatch.setattr("lgmix.kernels.threads._WORTH_THREADS", 0)
+    fits = []
+    for threads in ("1", "2"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        fits.append(model.fit(panel, 2))
+    assert fits[0].loglik == fits[1].loglik == pytest.approx(whole.loglik, abs=1e-5)
+    assert_allclose(fits[1].posterior, whole.posterior, atol=1e-4)
+    assert_allclose(fits[1].params["std_error"], errors, rtol=1e-3)
+
+
+def test_an_occasion_that_few_of_many_subjects_reach_is_fitted():
+    data = grid(n=60_000, t=4, p=1)
+    values = data.values.copy()
+    values[15:, 3] = np.nan
+    data = data._replace(values=values)
+    fit = GaussianMixture("EEE").fit(data.panel, 2)
+    assert fit.converged
+    assert_maximum(fit, data.oracle(fit))

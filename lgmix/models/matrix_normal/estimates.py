@@ -95,15 +95,22 @@ class MatrixNormalEstimates:
         spreads = problem.split(sizes[front:], n_classes).theta
         moving = problem.in_doubt(start[0])
 
-        def step(point: Floats, tilt: Floats = NO_TILT) -> Floats:
-            return moving.step(point * sizes, n_classes, tilt)[1] / sizes
+        # Under a diagonal or banded structure most of the tail is zero, and stays so.
+        marks, point = peak.copy(), np.zeros_like(peak)
+        marks[:front] = problem.split(marks[front:], n_classes).theta[:] = 1.0
+        live = np.flatnonzero(marks)
 
-        response, moves = Response(step, peak / sizes), np.empty((n_classes, 1 + q * p, 1 + q * p))
+        def step(scaled: Floats, tilt: Floats = NO_TILT) -> Floats:
+            point[live] = scaled * sizes[live]
+            return moving.step(point, n_classes, tilt)[1][live] / sizes[live]
+
+        centre, moves = peak[live] / sizes[live], np.empty((n_classes, 1 + q * p, 1 + q * p))
+        response, move = Response(step, centre), np.zeros_like(peak)
         for k, place in np.ndindex(n_classes, 1 + q * p):
             tilt, size = np.zeros(moves.shape[:2]), _TILT * self.weights[k] * problem.n_subjects
             size /= spreads[k].flat[place - 1] if place else 1.0
             tilt[k, place] = size
-            move = response.to(step(peak / sizes, tilt) - response.image) * sizes / size
+            move[live] = response.to(step(centre, tilt) - response.image) * sizes[live] / size
             moved = problem.split(move[front:], n_classes)
             moves[k, place] = np.r_[moved.weights[k] / self.weights[k], moved.theta[k].ravel()]
         blocks = np.einsum("kaibi->kiab", moves[:, 1:, 1:].reshape(n_classes, q, p, q, p))
