@@ -70,7 +70,7 @@ def one_size(n: int, folder: Path) -> Iterator[Row]:
 
     mclust, (ours, choice) = in_r("mclust", file), select(lgmix.GaussianMixture())
     cells = by_cell(choice, "bic").items() if mclust else {}
-    gains = [theirs - bic for (name, k), bic in cells if mclust and (theirs := mclust["bic"][name][str(k)])]
+    gains = [peer - bic for (name, k), bic in cells if mclust and (peer := mclust["bic"][name][str(k)])]
     yield row(
         "Gaussian mixtures, 14 structures",
         "mclust",
@@ -80,6 +80,11 @@ def one_size(n: int, folder: Path) -> Iterator[Row]:
         100,
         gains,
     )
+
+    ours, fit = warm(lambda: lgmix.GaussianMixture().choose(panel, CLASSES))
+    theirs = [bic for cells in mclust["bic"].values() for bic in cells.values() if bic] if mclust else []
+    seconds, gains = (mclust["seconds"], [min(theirs) - fit.bic]) if mclust else (None, [])
+    yield row("The best of them alone, by choose", "mclust", ours, seconds, 20, 100, gains)
 
     ours, choice = select(lgmix.GrowthMixture())
     logliks = by_cell(choice, "loglik")

@@ -29,7 +29,7 @@ class Variant(NamedTuple):
     problem: Problem
     n_params: Callable[[int], int]
     estimates: Callable[[Floats, Ints], Any]  # from a point and the order of its classes
-    result: type[Fit]
+    result: Callable[..., Fit]
     shift: float = 0.0  # from the problem's objective to the log-likelihood in the user's units
     identity: Callable[[int], Hashable] = lambda _: None  # equal for equivalent variants
     freedom: tuple[int, ...] = ()  # A variant contains those that are nowhere freer.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,6 @@ class KMeans(Model):
         def centres(point: Floats, classes: Ints) -> Floats:
             return problem.centre + problem.scale * point.reshape(len(classes), -1)[classes]
 
-        variant = Variant(self, panel, problem, lambda k: k * len(problem.centre), centres, KMeansFit)
         search = Search(problem, settings)
         if len(problem.centre) == 1 and not settings.min_share:
             search.solutions = problem.exact_solutions(counts)
@@ -69,6 +69,13 @@ class KMeans(Model):
                 strict=True,
             )
         )
+
+        def result(*fields: Any) -> KMeansFit:
+            fit = KMeansFit(*fields)
+            vars(fit)["silhouette"] = widths.get(fit.n_classes, math.nan)  # Quadratic, so not taken twice.
+            return fit
+
+        variant = Variant(self, panel, problem, lambda k: k * len(problem.centre), centres, result)
         column = [widths.get(k, math.nan) for k in counts]
         best = counts.index(max(widths, key=widths.__getitem__)) if widths else 0
         return Selection(
