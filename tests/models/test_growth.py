@@ -200,7 +200,7 @@ def test_a_fit_in_parts_is_the_whole_fit_on_any_number_of_threads(name, monkeypa
     model, panel = CASES[name][0], growth(n=1100).panel
     whole = model.fit(panel, 2)
     expected = whole.params, whole.random_effects()
-    monkeypatch.setattr(general, "_WORK_OF_A_PART", 1)
+    monkeypatch.setattr("lgmix.kernels.threads._WORK_OF_TWO_PARTS", 1)
     monkeypatch.setattr(general, "ROWS_AT_ONCE", 500)
     monkeypatch.setattr(hessian, "_SUBJECTS_AT_ONCE", 100)
     monkeypatch.setattr(threads, "_WORTH_THREADS", 0)
