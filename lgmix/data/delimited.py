@@ -7,8 +7,6 @@ from array import array
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import compute
-from pyarrow import csv as arrow_csv
 
 from lgmix.data import checks
 from lgmix.data.checks import check_limit, counted
@@ -16,14 +14,13 @@ from lgmix.data.export import unguarded
 from lgmix.errors import InputError
 
 CHUNK_CELLS = 100_000
-_BLOCK_BYTES = 2**24
 Split = tuple[list[pa.ChunkedArray], np.ndarray]  # the columns, and each row's line
 
 
 def text_cells(body: bytes, separator: str, width: int, before: int, notes: list[str]) -> pd.DataFrame:
     """Stripped text, indexed by line. `body` is UTF-8, and starts after `before` lines."""
     check_limit(width, checks.MAX_COLUMNS, "columns")
-    columns, lines = _regular(body, separator, width, before) or _any(body, separator, width, before, notes)
+    columns, lines = _split(body, separator, width, before, notes)
     stripped = {}
     for position in range(width):
         words = pd.Series(pd.arrays.ArrowStringArray(columns.pop(0))).str.strip().str.rstrip("\0")
@@ -31,44 +28,7 @@ def text_cells(body: bytes, separator: str, width: int, before: int, notes: list
     return pd.DataFrame(stripped).set_axis(lines)
 
 
-def _check_size(rows: int, width: int) -> None:
-    check_limit(rows, checks.MAX_ROWS, "rows")
-    check_limit(rows * width, checks.MAX_TEXT_CELLS, "cells in a text file")
-
-
-def _regular(body: bytes, separator: str, width: int, before: int) -> Split | None:
-    """Several times faster than `_any`, where each line is a full row and quotes enclose whole cells."""
-    # Arrow skips a byte-order mark, and lets a stray quote swallow the rows after it.
-    if (
-        separator == " "
-        or body.startswith(b"\xef\xbb\xbf")
-        or (b'"' in body and not _well_quoted(body, separator))
-    ):
-        return None
-    names = list(map(str, range(width)))
-    try:
-        reader = arrow_csv.open_csv(
-            pa.BufferReader(body),
-            arrow_csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, use_threads=False),
-            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
-        batches, rows = [], 0
-        for batch in reader:
-            batches.append(batch)
-            _check_size(rows := rows + len(batch), width)
-    except pa.ArrowInvalid:
-        return None
-    return pa.Table.from_batches(batches, reader.schema).columns, np.arange(rows) + before + 1
-
-
-def _well_quoted(body: bytes, separator: str) -> bool:
-    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"\r\n{separator}]*)'
-    whole = pa.array([body], pa.large_binary())
-    return compute.match_substring_regex(whole, rf"^{cell}(?:[\r\n{separator}]{cell})*$")[0].as_py()
-
-
-def _any(body: bytes, separator: str, width: int, before: int, notes: list[str]) -> Split:
+def _split(body: bytes, separator: str, width: int, before: int, notes: list[str]) -> Split:
     lines = io.TextIOWrapper(io.BytesIO(body), encoding="utf-8", newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     flat: list[str] = []
@@ -87,7 +47,8 @@ def _any(body: bytes, separator: str, width: int, before: int, notes: list[str])
                 flat += row if len(row) == width else (row + [""] * width)[:width]
                 numbers.append(line)
             if len(flat) >= CHUNK_CELLS:
-                _check_size(len(numbers), width)
+                check_limit(len(numbers), checks.MAX_ROWS, "rows")
+                check_limit(len(numbers) * width, checks.MAX_TEXT_CELLS, "cells in a text file")
                 chunks.append(pa.array(flat, pa.large_string()))
                 flat = []
             line = before + reader.line_num + 1

@@ -5,6 +5,7 @@ Library calls draw in their own process, since new ones fail from a script with 
 
 import multiprocessing
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
@@ -33,7 +34,7 @@ def _start_server() -> Any:
 
         context.set_forkserver_preload(["lgmix.display.preload"])
         # Or a user's panel.py in the working folder would be imported for the library of that name.
-        theirs = os.environ.get("PYTHONSAFEPATH", "")
+        theirs = os.environ.get("PYTHONSAFEPATH", "")  # To Python, empty is unset.
         os.environ["PYTHONSAFEPATH"] = "1"
         try:
             ensure_running()
@@ -49,8 +50,20 @@ def drawing_map() -> Iterator[Callable[..., Iterator[Any]]]:
     if _server.get() is None:
         yield map
         return
-    pool = ProcessPoolExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES), _server.get())
+    pool = ProcessPoolExecutor(
+        min(os.cpu_count() or 1, _MOST_PROCESSES), _server.get(), _end_with_the_command
+    )
     try:
         yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _end_with_the_command() -> None:
+    """A killed command shuts no pool down, and its processes would hold its output open for ever."""
+
+    def wait(command: Any) -> None:
+        command.join()
+        os._exit(1)
+
+    threading.Thread(target=wait, args=[multiprocessing.parent_process()], daemon=True).start()

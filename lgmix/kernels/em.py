@@ -52,7 +52,7 @@ def climb(
         _copy(points[start], trial)
         _copy(trial, last_image)
         best = checkpoint = -math.inf
-        state, steps, streak, calm = RUNNING, 0, 0, 0
+        state, steps, streak, calm, due = RUNNING, 0, 0, 0, 0
         while state == RUNNING and steps < max_steps:
             objective = step(context, trial, image)
             steps += 1
@@ -63,7 +63,8 @@ def climb(
                 best, state = -math.inf, COLLAPSED
             else:
                 gain, best = objective - best, objective
-                if steps % _STRETCH == 1:
+                if steps >= due:
+                    due = steps + _STRETCH
                     calm, checkpoint = calm + 1 if best - checkpoint <= tolerance else 0, best
                 if calm == _CALM_STRETCHES or abs(gain) <= 1e-4 * tolerance:
                     state = CONVERGED

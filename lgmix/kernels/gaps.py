@@ -16,16 +16,19 @@ from lgmix.kernels.lanes import CHUNK, QUAD, WIDTH, Lanes, like, quads, tiles
 from lgmix.kernels.linalg import copy, fill
 from lgmix.kernels.softmax import log
 
-BLOCK = CHUNK * WIDTH  # Subjects. A chunk is one block, or two in single precision.
+SPAN = CHUNK * WIDTH  # Subjects. A chunk is one span, or two in single precision.
 _PIVOTS_PER_LOG = 16  # Their product cannot overflow.
 _WORTH_A_TILE = 6  # Subjects with the same gaps; fewer are filled in one by one.
 
 
+FIRST, STOP, FIRST_CELL, STOP_CELL, STOP_SEEN = range(5)  # The columns of `Gaps.runs`.
+
+
 class Gaps(NamedTuple):
-    """Runs of adjacent subjects, within one block, who miss the same cells."""
+    """Runs of adjacent subjects, within one span, who miss the same cells."""
 
     runs: Ints  # (runs, 5): first subject, last + 1, the same bounds in `cells`, last observed cell + 1
-    block_starts: Ints  # each block's first run
+    span_starts: Ints  # each span's first run
     cells: Indices
     reach: Indices  # for each of `cells`, how many of those before it share its band
     bands: Indices  # (D, 2): the cells that share an entry with this one, besides the slots
@@ -107,12 +110,12 @@ def _invert(reach: Indices, factors: Lanes, column: Lanes) -> None:
 @inlined
 def _solve(gaps: Gaps, run: Ints, forms: Lanes, factors: Lanes, subject: Lanes, means: Lanes) -> None:
     """The missing cells' means, for lanes of classes and one subject, or one class and lanes of subjects."""
-    cells, reach = gaps.cells[run[2] : run[3]], gaps.reach[run[2] : run[3]]
+    cells, reach = gaps.cells[run[FIRST_CELL] : run[STOP_CELL]], gaps.reach[run[FIRST_CELL] : run[STOP_CELL]]
     for a in range(len(cells)):
         entry_of, band, value = gaps.entry_of[cells[a]], gaps.bands[cells[a]], like(means, 0.0)
         for b in range(gaps.n_slots):
             value += forms[entry_of[b]] * subject[b]
-        for b in range(band[0], min(band[1], np.uint32(run[4]))):
+        for b in range(band[0], min(band[1], np.uint32(run[STOP_SEEN]))):
             value += forms[entry_of[b]] * subject[b]
         for n in range(reach[a], 0, -1):
             value -= factors[a, np.uint64(n)] * means[np.uint64(a - n)]
@@ -127,7 +130,7 @@ def _solve(gaps: Gaps, run: Ints, forms: Lanes, factors: Lanes, subject: Lanes, 
 
 @template
 def _runs_in(gaps: Gaps, first: int, length: int) -> Ints:
-    return gaps.runs[gaps.block_starts[first // BLOCK] : gaps.block_starts[(first + length) // BLOCK]]
+    return gaps.runs[gaps.span_starts[first // SPAN] : gaps.span_starts[(first + length) // SPAN]]
 
 
 @routine
@@ -151,9 +154,18 @@ def impute(scratch: GapScratch, chunk: Floats, first: int, filled: Floats, joint
         )
         targets = filled[group * QUAD :]
         for run in runs:
-            cells, low, stop = gaps.cells[run[2] : run[3]], run[0] - first, run[1] - first
+            cells, low, stop = (
+                gaps.cells[run[FIRST_CELL] : run[STOP_CELL]],
+                run[FIRST] - first,
+                run[STOP] - first,
+            )
             logdet = _factor(
-                gaps, cells, gaps.reach[run[2] : run[3]], quads(forms), quads(factors), quads(spare)
+                gaps,
+                cells,
+                gaps.reach[run[FIRST_CELL] : run[STOP_CELL]],
+                quads(forms),
+                quads(factors),
+                quads(spare),
             )
             quads(spare)[0] = 0.5 * (len(cells) * math.log(2 * math.pi) - logdet)
             for lane in range(n_lanes):
@@ -188,10 +200,13 @@ def weigh_uncertainty(scratch: GapScratch, first: int, posterior: Floats) -> Non
     for group in range(len(scratch.forms)):
         sums, factors = quads(scratch.sums)[group], quads(scratch.factors)[group]
         for run in _runs_in(gaps, first, posterior.shape[1]):
-            cells, reach = gaps.cells[run[2] : run[3]], gaps.reach[run[2] : run[3]]
+            cells, reach = (
+                gaps.cells[run[FIRST_CELL] : run[STOP_CELL]],
+                gaps.reach[run[FIRST_CELL] : run[STOP_CELL]],
+            )
             for lane in range(min(QUAD, len(posterior) - group * QUAD)):
                 spare[lane] = 0.0
-                for i in range(np.uint64(run[0] - first), np.uint64(run[1] - first)):
+                for i in range(np.uint64(run[FIRST] - first), np.uint64(run[STOP] - first)):
                     spare[lane] += posterior[group * QUAD + lane, i]
             count = quads(spare)[0]
             _invert(reach, factors, quads(spare))

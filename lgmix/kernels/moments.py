@@ -18,7 +18,7 @@ from lgmix.kernels.gaps import (
     load_forms,
     weigh_uncertainty,
 )
-from lgmix.kernels.jit import Floats, Indices, allocating, inlined, kernel, routine, template
+from lgmix.kernels.jit import Floats, Indices, allocating, inlined, kernel, reordered, routine, template
 from lgmix.kernels.lanes import CHUNK, WIDTH, Lanes, if_less, like, maximum, tiles, total
 from lgmix.kernels.linalg import copy, fill, inner
 from lgmix.kernels.softmax import TAME, normalise_tiles
@@ -167,12 +167,12 @@ def _pass(
             copy(room.joint[k, : len(target)], target)
     # Rounding the forms would shift every subject alike, so its first-order effect is put back.
     for k in range(n_classes):
-        for j in range(size):
-            loglik += (forms[k, j] - room.forms[k, j]) * image[k * size + j]
+        sums = image[k * size : (k + 1) * size]
+        loglik += inner(sums, forms[k]) - inner(sums, room.forms[k])
     return loglik
 
 
-@inlined
+@reordered
 def _rounding_error(entries: Entries, forms: Floats) -> float:
     """Of the log-likelihood in single precision: its terms' errors add up as independent ones."""
     worst = 0.0

@@ -95,14 +95,15 @@ class Model(ABC):
         criterion: str | None = None,
         progress: bool = False,
     ) -> Any:
-        """The fit that `select` chooses, usually sooner because it makes no table.
+        """The best fit by the criterion, usually sooner than from `select`, which also makes a table.
 
-        Candidates that cannot come near the best get a short search or none.
+        Candidates that cannot come near the best get a short search or none. As with another seed, the
+        search now and then ends at another maximum than `select`'s.
         """
-        request = self._request(panel, n_classes, seed, criterion, progress)
-        if request[3] == "blrt":
+        panel, counts, settings, criterion, bar = self._request(panel, n_classes, seed, criterion, progress)
+        if criterion == "blrt":
             raise InputError("The bootstrap test needs every candidate. Use `select`.")
-        return self._choose(*request)
+        return self._choose(panel, counts, settings, criterion, bar)
 
     def _request(
         self, panel: Panel, n_classes: Any, seed: int, criterion: str | None, progress: bool,

@@ -59,10 +59,13 @@ class Candidate:
         loglik, n_subjects = solution.objective + self.variant.shift, self.variant.panel.n_subjects
         return information_criterion(criterion, loglik, self.n_params, n_subjects, solution.posterior.T)
 
+    def contains(self, other: Candidate) -> bool:
+        freer = map(operator.ge, self.variant.freedom, other.variant.freedom)
+        return self.n_classes >= other.n_classes and all(freer)
+
     def bound(self, other: Candidate, criterion: str) -> float:
         """The best score that this candidate could have, if the other contains it and is at its maximum."""
-        freer = map(operator.ge, other.variant.freedom, self.variant.freedom)
-        if not (other.n_classes >= self.n_classes and all(freer) and other.solution):
+        if not (other.contains(self) and other.solution):
             return -np.inf
         loglik = other.solution.objective + other.variant.shift
         return information_criterion(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from lgmix.data.panel import Panel
+from lgmix.display.saving import Drawing
 from lgmix.display.summary import Summary
 from lgmix.errors import InputError, LgmixError
 from lgmix.inference.classification import adjusted_rand, match_classes
@@ -55,6 +56,11 @@ class Comparison(Summarised):
 
     def plot(self, backend: str = "bokeh") -> Any:
         """Each method's class curves, side by side. Classes that share most subjects share a colour."""
+        return self.drawing(backend=backend)
+
+    @property
+    def drawing(self) -> Drawing:
+        """`plot` with only the data that it draws, which another process can take."""
         from lgmix.display.trajectories import plot_trajectories
 
         parts = [
@@ -65,7 +71,7 @@ class Comparison(Summarised):
             for name, fit in self.fits.items()
         ]
         curves, observed = (pd.concat(frames, ignore_index=True) for frames in zip(*parts, strict=True))
-        return plot_trajectories(curves, observed, next(iter(self.fits.values())).panel.time_name, backend)
+        return partial(plot_trajectories, curves, observed, next(iter(self.fits.values())).panel.time_name)
 
     def summary(self) -> Summary:
         fitted = self.table["reason"] == ""

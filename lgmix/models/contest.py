@@ -24,16 +24,21 @@ def find_all(
     if len(variants) == 1:
         search = candidates[0].search
         for count in progress(list(levels)):
-            (search if count in counts else search.small).deepen(count)
+            (search if count in counts else search.arena).deepen(count)
         return candidates
     for count in progress([count for count in levels if count > 1 or count in counts]):
         rng = np.random.default_rng([settings.seed, count, 1])
         for place, candidate in enumerate(levels[count]):
-            candidate.search.small.screen(count, [one.search for one in levels[count][:place][-1:]], rng)
+            candidate.search.arena.screen(count, [one.search for one in levels[count][:place][-1:]], rng)
         if count in counts:
             _carry_over(levels[count])
     for candidate in candidates if settings.starts else []:
         candidate.search.solve(candidate.n_classes)
+    # A simpler variant may yet win with the classes that the best one has found.
+    best, rng = _best(candidates, criterion), np.random.default_rng([settings.seed, 0, 1])
+    for candidate in [] if settings.starts else levels[best.n_classes]:
+        if candidate is not best and best.contains(candidate):
+            candidate.search.screen(best.n_classes, [best.search], rng)
     return _with_contenders_deepened(candidates, criterion)
 
 
@@ -75,7 +80,7 @@ def find_contenders(
 
 
 def _carry_over(level: list[Candidate]) -> None:
-    searches, count = [one.search for one in level if one.search.small is not one.search], level[0].n_classes
+    searches, count = [one.search for one in level if one.search.arena is not one.search], level[0].n_classes
     work = sum(count * search.problem.n_subjects * search.problem.cost for search in searches)
     map_calls(lambda search: search.carry_over(count), searches, work)
 

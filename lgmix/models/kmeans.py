@@ -58,7 +58,7 @@ class KMeans(Model):
             search.solutions = problem.exact_solutions(counts)
         else:
             for n_classes in progress(range(1, counts[-1] + 1)):
-                (search if n_classes in counts else search.small).deepen(n_classes)
+                (search if n_classes in counts else search.arena).deepen(n_classes)
         if not (settings.min_share or any(search.solutions[k] for k in counts)):
             raise FitError(f"There are too few distinct subjects for {counts[0]} classes. Fit fewer.")
         found = {k: solution.posterior for k in counts if (solution := search.solutions[k]) and k > 1}

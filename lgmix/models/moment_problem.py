@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+from typing import Self, cast
+
 import numpy as np
 from numpy.typing import NDArray
 
-from lgmix.kernels.gaps import BLOCK, Gaps
+from lgmix.kernels.gaps import SPAN, Gaps
 from lgmix.kernels.jit import Floats
 from lgmix.kernels.lanes import tiled
 from lgmix.kernels.moments import Entries, Sample, weighted_moments
@@ -51,7 +54,7 @@ def _gaps(missing: Mask, related: Mask, entries: Entries) -> Gaps:
     size = len(entries.row_starts) - 1
     n_slots = size - len(related)
     begins = np.r_[True, (missing[1:] != missing[:-1]).any(axis=1)]
-    begins[::BLOCK] = True
+    begins[::SPAN] = True
     edges = np.r_[np.flatnonzero(begins), len(missing)]
     gappy = missing[begins].any(axis=1)
     firsts, stops = edges[:-1][gappy], edges[1:][gappy]
@@ -65,10 +68,10 @@ def _gaps(missing: Mask, related: Mask, entries: Entries) -> Gaps:
     reach, ends = np.arange(len(cells)) - lowest, size - missing[firsts, ::-1].argmin(axis=1)
     index = np.full((size, size), len(entries.rows), np.uint32)
     index[entries.rows, entries.columns] = index[entries.columns, entries.rows] = np.arange(len(entries.rows))
-    most_cells = np.bincount(firsts // (2 * BLOCK), np.diff(bounds)).max(initial=0)
+    most_cells = np.bincount(firsts // (2 * SPAN), np.diff(bounds)).max(initial=0)
     return Gaps(
         np.column_stack([firsts, stops, bounds[:-1], bounds[1:], ends]),
-        np.searchsorted(firsts, np.arange(0, len(missing) + 3 * BLOCK, BLOCK)),
+        np.searchsorted(firsts, np.arange(0, len(missing) + 3 * SPAN, SPAN)),
         (cells + n_slots).astype(np.uint32),
         reach.astype(np.uint32),
         (np.pad(bands, [(n_slots, 0), (0, 0)]) + n_slots).astype(np.uint32),
@@ -90,6 +93,20 @@ class MomentProblem(Problem):
         points = np.zeros((count, n_classes * entries.n_own + self.tail_size(n_classes)))
         weighted_moments(self.vectors.start_table, entries, posteriors, points)
         return self.climb(points, n_classes, steps, tolerance)
+
+    def carried(self, point: Floats, subset: Problem, n_classes: int) -> Floats:
+        if self.sample.entries.n_own == len(self.sample.entries.rows):
+            return point
+        posterior = self.with_shared_moments_of(cast(MomentProblem, subset)).evaluate(point, n_classes)[1]
+        return self.start(posterior[None], None, 1, 0.0).points[0]
+
+    def with_shared_moments_of(self, other: MomentProblem) -> Self:
+        """Reads the other's points as it does: their shared covariance comes from its totals."""
+        (ours, theirs), twin = (self.sample.entries, other.sample.entries), copy.copy(self)
+        shared = theirs.totals[ours.n_own :] * self.n_subjects / other.n_subjects
+        totals = np.concatenate([ours.totals[: ours.n_own], shared])
+        twin.sample = self.sample._replace(entries=theirs._replace(totals=totals))
+        return twin
 
     def shares(self, point: Floats, n_classes: int) -> Floats:
         size = self.sample.entries.n_own

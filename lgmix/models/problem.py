@@ -97,7 +97,11 @@ class Problem(ABC):
 
     @abstractmethod
     def subset(self, subjects: Ints) -> Problem:
-        """The problem on these subjects, with points that mean the same."""
+        """The problem on these subjects."""
+
+    def carried(self, point: Floats, subset: Problem, n_classes: int) -> Floats:
+        """A point of a subset's, as one of this problem."""
+        return point
 
     def rare_subjects(self) -> Ints:
         """Those without whom a sample might leave some parameter unknown."""

@@ -50,14 +50,14 @@ class Search:
             )
 
     @property
-    def small(self) -> Search:
-        """Where the starts compete. Fewer classes than were asked for need go no further."""
+    def arena(self) -> Search:
+        """Where the starts compete: on the sample, if any. Fewer classes than were asked for stay there."""
         return self._sample or self
 
     def solve(self, n_classes: int) -> None:
         """Search in full, for every number of classes up to this one."""
         for k in range(1, n_classes):
-            self.small.deepen(k)
+            self.arena.deepen(k)
         self.deepen(n_classes)
 
     def deepen(self, n_classes: int) -> None:
@@ -101,11 +101,13 @@ class Search:
             return self.deepen(1)
         effort = self.problem.effort
         kinds = effort.screening if n_classes - 1 in self.solutions else effort.kinds
-        scouts = self._scout(n_classes, kinds, 1, rng, [other.small for other in related])
+        scouts = self._scout(n_classes, kinds, 1, rng, [other.arena for other in related])
         rough = self._finish([scouts], n_classes, len(scouts) if self.settings.min_share else 1, tolerance)
         finished, n_starts, n_collapsed = self._known(n_classes)
         n_collapsed += sum(run.state == COLLAPSED for run in rough)
-        self._conclude(n_classes, finished + rough, n_starts + len(scouts), n_collapsed, None)
+        self._conclude(
+            n_classes, finished + rough, n_starts + len(scouts), n_collapsed, self._polish(n_classes)
+        )
 
     def catch_up(self) -> None:
         """Screen again wherever a deeper search has lifted fewer classes above more."""
@@ -113,6 +115,9 @@ class Search:
             parent, found = self.solutions.get(n_classes - 1), self.solutions[n_classes]
             if parent and found and found.objective < parent.objective - SAME_MAXIMUM:
                 self.screen(n_classes, [], np.random.default_rng([self.settings.seed, n_classes, 2]))
+
+    def _polish(self, n_classes: int) -> float | None:
+        return FINAL if n_classes in self._thorough else None
 
     def _known(self, n_classes: int) -> tuple[list[Run], int, int]:
         known = self.solutions.get(n_classes)
@@ -123,13 +128,15 @@ class Search:
         if not self._sample:
             return
         found = self._sample.solutions[n_classes]
-        count, polish = (2, FINAL) if n_classes in self._thorough else (1, None)
+        polish = self._polish(n_classes)
         if not found:
             self.solutions[n_classes] = None
             return
         lesser = [run for run in found.finished if run.objective <= found.objective]
-        leaders, copies = zip(*distinct(lesser)[:count], strict=True)
-        climbed = self._climb(leaders, n_classes, CLOSE if polish else ROUGH)
+        leaders, copies = zip(*distinct(lesser)[: 2 if polish else 1], strict=True)
+        source = self._sample.problem
+        carried = [run._replace(point=self.problem.carried(run.point, source, n_classes)) for run in leaders]
+        climbed = self._climb(carried, n_classes, CLOSE if polish else ROUGH)
         finished = [run for run, times in zip(climbed, copies, strict=True) for _ in range(times)]
         self._conclude(n_classes, finished, found.n_starts, found.n_collapsed, polish)
 

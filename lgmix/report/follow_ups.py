@@ -125,6 +125,6 @@ def _comparison(result: Comparison) -> list[Block]:
         Table("comparison", result.table, caption, next(iter(summary.tables.values()))),
         Table("agreement", result.agreement, "Adjusted Rand index: 1 for the same classes, 0 for chance."),
         Figure(
-            "comparison_curves", result.plot, "Classes that share most subjects share a colour and number."
+            "comparison_curves", result.drawing, "Classes that share most subjects share a colour and number."
         ),
     ]

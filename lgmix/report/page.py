@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from inspect import ismethod
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -114,14 +113,11 @@ class _Files:
 
     def draw(self) -> dict[str, str]:
         """Save the figures, and give each name's image."""
-        folder = self.folder / "figures"
-        # A result's own `plot` would carry the whole result, with its data, to another process.
-        kept = {name: drawing for name, drawing in self.drawings.items() if ismethod(drawing)}
-        sent = {name: drawing for name, drawing in self.drawings.items() if name not in kept}
         with drawing_map() as elsewhere:
-            under_way = elsewhere(save_figure, sent.values(), repeat(folder), sent)
-            saved = [*map(save_figure, kept.values(), repeat(folder), kept), *under_way]
-        return dict(zip([*kept, *sent], map(image_source, saved), strict=True))
+            saved = elsewhere(
+                save_figure, self.drawings.values(), repeat(self.folder / "figures"), self.drawings
+            )
+            return dict(zip(self.drawings, map(image_source, saved), strict=True))
 
     def _claim(self, name: str) -> str:
         """Names come from users' columns, which may hold slashes or differ only in case."""

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from functools import partial
 from operator import call
 
@@ -13,24 +15,16 @@ from lgmix.report.page import Figure, Section, write_page
 MEANS = pd.DataFrame({"n": [1, 2, 3], "a": [1.0, 3.0, 2.0], "b": [5.0, 4.0, 4.5]})
 
 
-class Result:
-    def plot(self, backend):
-        self.drawn_in = os.getpid()
-        return plot_lines(MEANS, "a", "b", backend=backend)
-
-
 def test_other_processes_write_the_same_page_and_pass_on_errors(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "colorcet.py").write_text("open('imported', 'w')")
-    result = Result()
     figures = [Figure(y, partial(plot_lines, MEANS, "n", y), y) for y in "ab"]
-    sections = [Section("Figures", [figures[0], Figure("own", result.plot, "own"), figures[1]])]
+    sections = [Section("Figures", figures)]
     with drawing_elsewhere():
         elsewhere = write_page("Title", sections, tmp_path / "elsewhere")
         with pytest.raises(InputError, match="no rows"):
             empty = Figure("empty", partial(plot_lines, MEANS.head(0), "n", "a"), "")
             write_page("Title", [Section("Empty", [empty])], tmp_path / "empty")
-    assert result.drawn_in == os.getpid()
     assert not (tmp_path / "imported").exists()
     assert elsewhere.read_bytes() == write_page("Title", sections, tmp_path / "here").read_bytes()
 
@@ -40,3 +34,15 @@ def test_only_the_command_starts_processes():
         assert list(here(call, [os.getpid])) == [os.getpid()]
     with drawing_elsewhere(), drawing_map() as elsewhere:
         assert list(elsewhere(call, [os.getpid])) != [os.getpid()]
+
+
+def test_a_killed_command_leaves_no_process_holding_its_output():
+    script = """
+import os, signal, operator
+from lgmix.display.processes import drawing_elsewhere, drawing_map
+with drawing_elsewhere(), drawing_map() as elsewhere:
+    print(*elsewhere(operator.neg, [1]), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "-1\n"

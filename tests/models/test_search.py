@@ -255,3 +255,12 @@ def test_an_occasion_that_few_of_many_subjects_reach_is_fitted():
     fit = GaussianMixture("EEE").fit(data.panel, 2)
     assert fit.converged
     assert_maximum(fit, data.oracle(fit))
+
+
+@pytest.mark.parametrize("model", [GaussianMixture("EEE"), GrowthMixture()], ids=["Gaussian", "growth"])
+@pytest.mark.parametrize("distance", [30, 150])
+def test_distant_classes_survive_the_move_from_the_sample_to_the_whole_panel(model, distance):
+    rng, classes = np.random.default_rng(0), np.arange(30_000) % 3
+    lines = rng.normal(size=(30_000, 2)) + distance * np.eye(3)[classes, :2]
+    fit = model.fit(Panel.from_arrays(lines @ [[1] * 4, range(4)] + rng.normal(size=(30_000, 4))), 3)
+    assert pd.crosstab(classes, fit.assigned).max().tolist() == [10_000] * 3

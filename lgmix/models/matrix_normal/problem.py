@@ -184,12 +184,7 @@ class MatrixNormalProblem(MomentProblem):
         """
         doubtful = (posterior.max(axis=0)[: self.n_subjects] < 1 - _CERTAIN) | self.table.incomplete
         doubtful[0] = True
-        part, whole = self.subset(np.flatnonzero(doubtful)), self.sample.entries
-        # The M-step takes a shared covariance's moments from the totals.
-        totals = part.sample.entries.totals.copy()
-        totals[whole.n_own :] = whole.totals[whole.n_own :] * part.n_subjects / self.n_subjects
-        part.sample = part.sample._replace(entries=whole._replace(totals=totals))
-        return part
+        return self.subset(np.flatnonzero(doubtful)).with_shared_moments_of(self)
 
     def split(self, tail: Floats, n_classes: int) -> kernel.Parameters:
         return kernel.split.py_func(tail, n_classes, *self._sizes)
