@@ -26,7 +26,7 @@ def of_the_study(index: int) -> lgmix.Panel:
 def of_any_structure(index: int) -> lgmix.Panel:
     """1 to 5 classes, 3 to 8 occasions and 100 to 2,000 subjects, under each structure in turn."""
     rng = np.random.default_rng(index)
-    k, size, n = rng.integers(1, 6), int(rng.integers(3, 9)), int(100 * 20 ** rng.random())
+    k, size, n = int(rng.integers(1, 6)), int(rng.integers(3, 9)), int(100 * 20 ** rng.random())
     logs = rng.normal(0, 0.4, (k, size))
     free = (
         rng.lognormal(0, 0.3, (k, 1, 1)),
@@ -35,7 +35,9 @@ def of_any_structure(index: int) -> lgmix.Panel:
     )
     volumes, shapes, axes = (
         {"I": identity, "E": factor[:1], "V": factor}[letter]
-        for letter, factor, identity in zip(STRUCTURES[index % 14], free, (1, 1, np.eye(size)), strict=True)
+        for letter, factor, identity in zip(
+            STRUCTURES[index % 14], free, (np.ones(1), np.ones(1), np.eye(size)), strict=True
+        )
     )
     factors = np.broadcast_to(axes * shapes * volumes, (k, size, size))
     means = rng.normal(size=(k, size)) * rng.uniform(0.5, 4) / np.sqrt(size)

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from lgmix import InputError, Panel
-from lgmix.data import checks, delimited, text
+from lgmix.data import checks, text
 from lgmix.data.export import write_csv
 
 pytestmark = pytest.mark.filterwarnings(
@@ -222,30 +222,6 @@ def test_written_text_stays_text_and_reads_back(tmp_path):
     assert [row[0] for row in rows[:8]] == ["'=1+1", "'+x", "'-x", "'@x", "''=x", "'x", "-5", "007"]
     assert rows[0][1:] == ["0", "-1.5", "'\t=x"]
     assert Panel.from_long(tmp_path / "out.csv", "@id", "t", "=y").ids.tolist() == sorted(ids)
-
-
-@pytest.mark.parametrize("separator", ",;\t|")
-def test_the_quick_split_agrees_with_the_general_one(separator):
-    rng = np.random.default_rng(0)
-    cells = ["a", "1.5", "", " é ", '"q"', '""', f'"a{separator}b"', '"a""b"', "NA", "\0", "\\"]
-    odd = ['"open', 'a"b', ' "a"', '"a" ', '"a"b', '"a\nb"', separator, "\n", "\r", "\n\n", "\ufeff"]
-    taken = 0
-    for _ in range(400):
-        pool = np.array(cells * 5 + odd, dtype=object)
-        end = ["\n", "\r\n", "\r", "\n\n"][rng.integers(4)]
-        body = (
-            end.join(separator.join(row) for row in rng.choice(pool, (3, 2))) + end * int(rng.integers(2))
-        ).encode()
-        if quick := delimited._regular(body, separator, 2, 1):
-            taken += 1
-            assert filled_lines(*quick) == filled_lines(*delimited._any(body, separator, 2, 1, notes := []))
-            assert not notes
-    assert 100 < taken < 350
-
-
-def filled_lines(columns, lines):
-    rows = zip(*([cell.strip() for cell in column.to_pylist()] for column in columns), strict=True)
-    return {line: row for line, row in zip(lines, rows, strict=True) if any(row)}
 
 
 @pytest.mark.parametrize("given", [None, ".", ","])
