@@ -1,12 +1,7 @@
-"""How kernels are compiled: options, the disk cache, and the notice on a first run."""
+"""How kernels are compiled: their options, and the notice on a first run."""
 
-import hashlib
-import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -14,59 +9,31 @@ import numba
 import numpy as np
 from numba.core import event
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
+
+from lgmix.kernels.cache import cached
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Indices = NDArray[np.uint32]  # Being unsigned, they spare Numba its check for negative ones.
 
 
-def _cache_folder() -> Path:
-    # Numba notices edits only to a function's own file, not to its callees', so key on all of them.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    base = Path(numba.config.CACHE_DIR) if numba.config.CACHE_DIR else user_cache_path("lgmix")
-    return base / f"kernels-{hashlib.sha256(sources).hexdigest()[:16]}"
-
-
-CACHE_FOLDER = _cache_folder()
 # Not full fast-math: the kernels rely on infinities and NaN.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 
 
-def _save_alone(save: Callable[..., None], folder: Path, *compiled: Any) -> None:
-    """Numba takes no lock while it numbers a function's files, so two processes could mix theirs up."""
-    from filelock import FileLock
-
-    with FileLock(folder / "lock"):
-        save(*compiled)
-
-
-def _cached(dispatcher: Any) -> Any:
-    # The folder is read when caching is enabled, so other packages' Numba code keeps its own.
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, os.fspath(CACHE_FOLDER)
-    try:
-        with suppress(RuntimeError):  # No writable folder anywhere: compile in each process.
-            dispatcher.enable_caching()
-            cache = dispatcher._cache
-            cache.save_overload = partial(_save_alone, cache.save_overload, Path(cache.cache_path))
-    finally:
-        numba.config.CACHE_DIR = theirs
-    return dispatcher
-
-
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls. It releases the GIL."""
-    return _cached(numba.njit(function, nogil=True, **_OPTIONS))
+    return cached(numba.njit(function, nogil=True, **_OPTIONS))
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """A function that only kernels call. It cannot allocate, which spares it all reference counting."""
-    return _cached(numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
+    return cached(numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
 
 
 def allocating(function: Callable[..., Any]) -> Any:
     """A function that makes arrays for a kernel."""
-    return _cached(numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    return cached(numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
 
 
 def inlined(function: Callable[..., Any]) -> Any:
