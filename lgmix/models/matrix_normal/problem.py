@@ -26,7 +26,7 @@ _CERTAIN = 1e-9
 _SUBJECTS_IN_A_PART = 1000  # at least, since each part repeats the M-step
 _KINDS = (Start(SPLIT), Start(SCATTER), Start(SLICE, sphered=True), Start(CARVE, sphered=True))
 # Without correlations, the simpler structure's solution nearly always leads to the best one.
-_DIAGONAL = Effort(_KINDS, starts=4, scouting_steps=6, finalists=2, screening=_KINDS[1:2])
+_DIAGONAL = Effort(_KINDS, starts=4, scouting_steps=6, finalists=2, screening=_KINDS[:2])
 _SPHERED = (_KINDS[0], Start(SCATTER, sphered=True), *_KINDS[2:])
 _CORRELATED = Effort(_SPHERED, starts=4, scouting_steps=12, finalists=2, screening=_SPHERED[:3])
 # One covariance for all leaves far fewer maxima.
