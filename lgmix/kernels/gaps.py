@@ -16,7 +16,7 @@ from lgmix.kernels.lanes import CHUNK, QUAD, WIDTH, Lanes, like, quads, tiles
 from lgmix.kernels.linalg import copy, fill
 from lgmix.kernels.softmax import log
 
-SPAN = CHUNK * WIDTH  # Subjects. A chunk is one span, or two in single precision.
+SPAN = CHUNK * WIDTH  # The subjects in a chunk, which with gaps is in double precision.
 _PIVOTS_PER_LOG = 16  # Their product cannot overflow.
 _WORTH_A_TILE = 6  # Subjects with the same gaps; fewer are filled in one by one.
 

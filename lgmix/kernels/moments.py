@@ -40,7 +40,7 @@ class Entries(NamedTuple):
 
 class Sample(NamedTuple):
     table: Floats  # (tiles, D x WIDTH), zero in any gaps
-    single: Floats  # the same in single precision
+    single: Floats  # the same in single precision, unless there are gaps
     entries: Entries
     gaps: Gaps | None
     part: int = 0  # A step can take every so many chunks. The parts' moments and log-likelihoods add up.

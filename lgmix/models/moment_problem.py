@@ -28,7 +28,8 @@ class Vectors:
             vectors = vectors.copy()
             vectors[:, n_slots:][missing] = 0.0
             self._table = tiled(vectors)
-        self._single = tiled(vectors, np.float32)
+        # A second precision for gaps would make a first fit compile half as long again.
+        self._single = tiled(vectors, np.float32) if missing is None else self._table
         self._products = vectors.T @ vectors
 
     def sample(self, related: Mask, shared: bool) -> Sample:
@@ -68,10 +69,10 @@ def _gaps(missing: Mask, related: Mask, entries: Entries) -> Gaps:
     reach, ends = np.arange(len(cells)) - lowest, size - missing[firsts, ::-1].argmin(axis=1)
     index = np.full((size, size), len(entries.rows), np.uint32)
     index[entries.rows, entries.columns] = index[entries.columns, entries.rows] = np.arange(len(entries.rows))
-    most_cells = np.bincount(firsts // (2 * SPAN), np.diff(bounds)).max(initial=0)
+    most_cells = np.bincount(firsts // SPAN, np.diff(bounds)).max(initial=0)
     return Gaps(
         np.column_stack([firsts, stops, bounds[:-1], bounds[1:], ends]),
-        np.searchsorted(firsts, np.arange(0, len(missing) + 3 * SPAN, SPAN)),
+        np.searchsorted(firsts, np.arange(0, len(missing) + 2 * SPAN, SPAN)),
         (cells + n_slots).astype(np.uint32),
         reach.astype(np.uint32),
         (np.pad(bands, [(n_slots, 0), (0, 0)]) + n_slots).astype(np.uint32),

@@ -58,14 +58,14 @@ def test_a_step_is_exact_in_double_precision_and_within_the_tolerance_in_single(
     double, single = (problem.step(point, n_classes, tolerance=tolerance) for tolerance in (0.0, 0.02))
     assert double[0] == pytest.approx(loglik, abs=1e-7)
     assert_allclose(double[1][: len(expected)], expected, rtol=1e-8, atol=1e-7)
-    assert 0 < abs(single[0] - loglik) < 0.02 / 4
+    assert single[0] == pytest.approx(loglik, abs=0.02 / 4)
+    assert (single[0] == double[0]) == bool(gaps)
     assert_allclose(single[1][: len(expected)], expected, rtol=1e-4, atol=1e-2)
 
 
-@pytest.mark.parametrize("gaps", [None, "dropout"])
 @pytest.mark.parametrize("apart", [3.0, 10.0, 30.0, 100.0, 1000.0])
 @pytest.mark.parametrize("tolerance", [0.2, 0.02, 1e-3])
-def test_distant_classes_never_cost_more_than_the_tolerance(apart, tolerance, gaps):
-    _, problem, point = problem_and_point(3, Form.named("VVV", "GAR", 1), gaps, apart)
+def test_distant_classes_never_cost_more_than_the_tolerance(apart, tolerance):
+    _, problem, point = problem_and_point(3, Form.named("VVV", "GAR", 1), None, apart)
     exact = problem.step(point, 3)[0]
     assert problem.step(point, 3, tolerance=tolerance)[0] == pytest.approx(exact, abs=tolerance / 2)
