@@ -67,7 +67,13 @@ class Candidate:
         """The best score that this candidate could have, if the other contains it and is at its maximum."""
         if not (other.contains(self) and other.solution):
             return -np.inf
-        loglik = other.solution.objective + other.variant.shift
+        return self._least_score(other.solution.objective + other.variant.shift, criterion)
+
+    def objective_for(self, score: float, criterion: str) -> float:
+        """What the search must reach for this candidate to have such a score."""
+        return (self._least_score(self.variant.shift, criterion) - score) / 2
+
+    def _least_score(self, loglik: float, criterion: str) -> float:
         return information_criterion(
             criterion, loglik, self.n_params, self.variant.panel.n_subjects, _CERTAIN
         )

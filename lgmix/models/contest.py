@@ -64,6 +64,9 @@ def find_contenders(
             lesser = [candidate for candidate in tried if candidate.n_classes < count]
             if len(leaders) > 1 or (lesser and _best(lesser, criterion).n_classes < count - 1):
                 leader.screen(count, [], rng, LOOSE)
+            elif lesser and count in counts:
+                limit = _best(lesser, criterion).score(criterion) + CONTENDING
+                leader.deepen(count, tried[len(lesser)].objective_for(limit, criterion))
             else:
                 leader.deepen(count)
         best = _best(candidates, criterion)

@@ -60,8 +60,11 @@ class Search:
             self.arena.deepen(k)
         self.deepen(n_classes)
 
-    def deepen(self, n_classes: int) -> None:
-        """Search in full for this number of classes, on top of what a screening found."""
+    def deepen(self, n_classes: int, floor: float = -math.inf) -> None:
+        """Search in full for this number of classes, on top of what a screening found.
+
+        If a round of starts leaves the objective under `floor`, nobody needs it more exactly.
+        """
         if n_classes in self._thorough:
             return
         self._thorough.add(n_classes)
@@ -85,6 +88,8 @@ class Search:
             rough = self._finish(by_kind, n_classes, finalists, ROUGH)
             n_starts += each * len(effort.kinds)
             n_collapsed += sum(run.state == COLLAPSED for run in rough)
+            if -math.inf < max(run.objective for run in (*finished, *rough)) < floor:
+                return self._conclude(n_classes, finished + rough, n_starts, n_collapsed, None)
             finished = self._refine([*finished, *rough], n_classes)
             if finished and distinct(finished)[0][1] > 1:
                 break
