@@ -179,7 +179,7 @@ def main() -> None:
         help="the folder with real/paquid.csv and simulated/cpmm_free_means.csv",
     )
     parser.add_argument(
-        "--replications", type=int, default=12, help="for two workers against one; 0 skips it"
+        "--replications", type=int, default=40, help="for two workers against one; 0 skips it"
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
