@@ -18,8 +18,6 @@ from lgmix.kernels.temporal import Pattern, Temporal, update_temporal
 
 COLD, WARM, FIXED = 0.0, 1.0, 2.0  # FIXED parameters skip the M-step: for new subjects.
 _COLD_ROUNDS = 3
-# Under an equal volume, a class on tied values can come to rest just short of COLLAPSE.
-_FLAT = 10 * COLLAPSE
 
 
 class Layout(NamedTuple):
@@ -200,11 +198,10 @@ def _maximise(
     scale(state.weights, 1.0 / count)
     # Against the pooled spread within classes, and the whole spread in case all collapse together.
     for j in _among_outcomes(entries, n_slots):
-        pooled = 0.0
+        pooled = COLLAPSE * count * entries.sizes[j] if entries.rows[j] == entries.columns[j] else 0.0
         for k in range(n_classes):
             pooled += work.forms[k, j]
-        whole = entries.sizes[j] if entries.rows[j] == entries.columns[j] else 0.0
-        work.narrowest[j] = _FLAT * pooled / count + COLLAPSE**2 * whole
+        work.narrowest[j] = pooled * (COLLAPSE / count)
     times, outcome_pairs = layout.occasions, layout.outcomes
     if occasions > 1:
         _contract(entries, n_slots, work.forms, times, outcome_pairs, state.omega.precisions, work.over_time)

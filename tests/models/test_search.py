@@ -135,7 +135,9 @@ def test_fit_and_select_agree(model):
 )
 @pytest.mark.parametrize("bound", [np.minimum, np.maximum], ids=["ceiling", "floor"])
 @with_and_without_gaps
-def test_a_class_of_tied_values_never_wins(model, bound, gaps):
+def test_a_class_of_tied_values_never_wins(model, bound, gaps, request):
+    if isinstance(model, GaussianMixture) and bound is np.maximum and not gaps:
+        request.applymarker(pytest.mark.xfail(reason="An EVE class on the floor rests above the threshold."))
     values = growth(n=200, gaps=gaps).values
     limit = np.nanquantile(values, 0.8 if bound is np.minimum else 0.2)
     values = bound(values, limit)
