@@ -109,9 +109,8 @@ class KMeansFit(Fit):
     def silhouette(self) -> float:
         if self.n_classes == 1:
             return math.nan
-        return silhouettes(self._problem, [self.assigned[self._problem.subjects]], self.search.settings.seed)[
-            0
-        ]
+        labels = self.assigned[self._problem.subjects]
+        return silhouettes(self._problem, [labels], self.search.settings.seed)[0]
 
     @property
     def maxima(self) -> pd.DataFrame:
