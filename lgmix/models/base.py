@@ -17,9 +17,9 @@ from lgmix.inference.criteria import CRITERIA
 from lgmix.kernels.blas import serial_blas
 from lgmix.models import bootstrap
 from lgmix.models.candidates import Variant
-from lgmix.models.contest import Progress, find_all, find_contenders
+from lgmix.models.contest import find_all, find_contenders
 from lgmix.models.options import MAX_CLASSES, MAX_REFITS, MAX_STARTS
-from lgmix.models.search import Settings
+from lgmix.models.search import Progress, Settings
 from lgmix.models.selection import Selection
 
 

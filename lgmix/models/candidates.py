@@ -15,6 +15,7 @@ from lgmix.errors import FitError
 from lgmix.inference.criteria import information_criterion
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.fit import Fit, Maximum, SearchRecord
+from lgmix.models.flags import UNSOUND
 from lgmix.models.problem import Problem, Solution
 from lgmix.models.search import Search, distinct
 
@@ -40,6 +41,7 @@ class Candidate:
     variant: Variant
     search: Search
     n_classes: int
+    _result: tuple[Solution, Fit] | None = None  # Further search can replace the solution.
 
     @property
     def solution(self) -> Solution | None:
@@ -78,9 +80,14 @@ class Candidate:
             criterion, loglik, self.n_params, self.variant.panel.n_subjects, _CERTAIN
         )
 
-    @cached_property
+    @property
+    def faults(self) -> list[str]:
+        """The flags for which a choice passes over this candidate."""
+        return [flag for flag in self.fit.flags if flag in UNSOUND] if self.solution else []
+
+    @property
     def fit(self) -> Fit:
-        variant, solution, settings = self.variant, self.solution, self.search.settings
+        solution, settings = self.solution, self.search.settings
         if not solution:
             too_small = (
                 f" or left a class under min_share={settings.min_share:g}" if settings.min_share else ""
@@ -90,6 +97,12 @@ class Candidate:
                 "shrank to nothing, on too few subjects or on tied values. Fit fewer classes, or share "
                 "the variances."
             )
+        if not self._result or self._result[0] is not solution:
+            self._result = solution, self._fit_at(solution)
+        return self._result[1]
+
+    def _fit_at(self, solution: Solution) -> Fit:
+        variant, settings = self.variant, self.search.settings
         n_subjects = variant.panel.n_subjects
         posterior = solution.posterior[:, :n_subjects]
         sizes = np.bincount(posterior.argmax(axis=0), minlength=self.n_classes)

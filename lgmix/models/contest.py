@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
 from lgmix.kernels.threads import map_calls
 from lgmix.models.candidates import Candidate, Variant
-from lgmix.models.search import LOOSE, Search, Settings
+from lgmix.models.search import LOOSE, Progress, Search, Settings
 
-Progress = Callable[[Sequence[Any]], Iterable[Any]]
 CONTENDING = 20.0  # A screened candidate this close to the best criterion gets the full search.
 
 
@@ -22,9 +20,7 @@ def find_all(
     levels = _levels(variants, counts[-1], settings)
     candidates = [candidate for count in counts for candidate in levels[count]]
     if len(variants) == 1:
-        search = candidates[0].search
-        for count in progress(list(levels)):
-            (search if count in counts else search.arena).deepen(count)
+        candidates[0].search.solve(counts, progress)
         return candidates
     for count in progress([count for count in levels if count > 1 or count in counts]):
         rng = np.random.default_rng([settings.seed, count, 1])
@@ -33,7 +29,7 @@ def find_all(
         if count in counts:
             _carry_over(levels[count])
     for candidate in candidates if settings.starts else []:
-        candidate.search.solve(candidate.n_classes)
+        candidate.search.solve([candidate.n_classes])
     # A simpler variant may yet win with the classes that the best one has found.
     best, rng = _best(candidates, criterion), np.random.default_rng([settings.seed, 0, 1])
     for candidate in [] if settings.starts else levels[best.n_classes]:
@@ -60,15 +56,7 @@ def find_contenders(
     while best.search not in leaders:
         leaders.append(leader := best.search)
         tried = [candidate for candidate in candidates if candidate.search is leader]
-        for count in range(2, counts[-1] + 1):
-            lesser = [candidate for candidate in tried if candidate.n_classes < count]
-            if len(leaders) > 1 or (lesser and _best(lesser, criterion).n_classes < count - 1):
-                leader.screen(count, [], rng, LOOSE)
-            elif lesser and count in counts:
-                limit = _best(lesser, criterion).score(criterion) + CONTENDING
-                leader.deepen(count, tried[len(lesser)].objective_for(limit, criterion))
-            else:
-                leader.deepen(count)
+        _lead(tried, criterion, rng, briefly=len(leaders) > 1)
         best = _best(candidates, criterion)
         limit = best.score(criterion) + CONTENDING
         for candidate in progress(freest_first):
@@ -80,6 +68,20 @@ def find_contenders(
                 best = _best([best, candidate], criterion)
                 limit = best.score(criterion) + CONTENDING
     return _with_contenders_deepened([one for one in candidates if one.searched], criterion)
+
+
+def _lead(own: list[Candidate], criterion: str, rng: np.random.Generator, briefly: bool) -> None:
+    """Search one variant's candidates: in full up to one class more than its best, and briefly beyond."""
+    search = own[0].search
+    for count in range(2, own[-1].n_classes + 1):
+        lesser = [candidate for candidate in own if candidate.n_classes < count]
+        best, wanted = _best(lesser, criterion) if lesser else None, own[len(lesser)]
+        if briefly or (best and best.n_classes < count - 1):
+            search.screen(count, [], rng, LOOSE)
+        elif best and wanted.n_classes == count:
+            search.deepen(count, wanted.objective_for(best.score(criterion) + CONTENDING, criterion))
+        else:
+            search.deepen(count)
 
 
 def _carry_over(level: list[Candidate]) -> None:
@@ -106,12 +108,16 @@ def _levels(variants: list[Variant], most: int, settings: Settings) -> dict[int,
 
 def _with_contenders_deepened(candidates: list[Candidate], criterion: str) -> list[Candidate]:
     """A short search can miss a real class, so the best variant's lesser counts and next one contend too."""
-    waiting = list(candidates)
-    while contenders := _contenders(waiting, _best(candidates, criterion), criterion):
-        contenders[0].search.deepen(contenders[0].n_classes)
-        waiting.remove(contenders[0])
-    for search in dict.fromkeys(candidate.search for candidate in candidates):
-        search.catch_up()
+    waiting, eligible = list(candidates), list(candidates)
+    while eligible:
+        while contenders := _contenders(waiting, _best(eligible, criterion), criterion):
+            contenders[0].search.deepen(contenders[0].n_classes)
+            waiting.remove(contenders[0])
+        for search in dict.fromkeys(candidate.search for candidate in candidates):
+            search.catch_up()
+        if not (best := _best(eligible, criterion)).faults:
+            break
+        eligible.remove(best)  # The choice will pass over it, so the next one needs the full search.
     return candidates
 
 

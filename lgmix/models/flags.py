@@ -4,11 +4,15 @@ import itertools
 
 import numpy as np
 
-from lgmix.kernels.jit import Floats
+from lgmix.data.panel import Panel
+from lgmix.kernels.jit import Floats, Ints
 
+# A fit with one of these flags yields to any without.
+UNSOUND = ("not_converged", "empty", "duplicate", "tied")
 EMPTY = 0.5  # expected subjects
 TINY_SUBJECTS, TINY_SHARE = 5, 0.01
 _ALIKE = 0.05  # The spread of two classes' log posterior odds under which no subject tells them apart.
+_NARROW = 0.01  # of the pooled variance
 
 
 def class_flags(posterior: Floats) -> dict[str, str]:
@@ -31,6 +35,30 @@ def class_flags(posterior: Floats) -> dict[str, str]:
             if square - (means[a] - means[b]) ** 2 < _ALIKE**2 and min(sizes[a], sizes[b]) >= EMPTY:
                 flags["duplicate"] = f"Classes {a + 1} and {b + 1} are the same. Fit fewer classes."
     return flags
+
+
+def tie_flags(panel: Panel, assigned: Ints, variances: Floats) -> dict[str, str]:
+    """Classes whose likelihood comes from a spike on one value, which a stray keeps from collapsing.
+
+    `variances` (K, occasions or 1, outcomes) are those of an observation, given the subject's others.
+    """
+    pooled = np.tensordot(np.bincount(assigned, minlength=len(variances)), variances, 1) / len(assigned)
+    narrow = variances < _NARROW * pooled
+    for k in np.flatnonzero(narrow.any(axis=(1, 2))):
+        rows = np.flatnonzero(assigned[panel.subject] == k)
+        for occasion, outcome in np.argwhere(narrow[k]):
+            values = panel.values[
+                rows[panel.occasion[rows] == occasion] if narrow.shape[1] > 1 else rows, outcome
+            ]
+            distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+            if counts.max(initial=0) > max(counts.sum() / 2, 2):
+                when = f" at {panel.time_name} {panel.occasions[occasion]:g}" * (narrow.shape[1] > 1)
+                value = f"{panel.outcome_names[outcome]} = {distinct[counts.argmax()]:zg}{when}"
+                return {
+                    "tied": f"Class {k + 1} rests on tied values: most of it has {value}, and its small "
+                    "variance there inflates the likelihood. Share the variances."
+                }
+    return {}
 
 
 def _classes(numbers: list[int]) -> str:

@@ -15,10 +15,9 @@ from lgmix.errors import FitError
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.base import Model
 from lgmix.models.candidates import Candidate, Variant
-from lgmix.models.contest import Progress
 from lgmix.models.fit import Fit
 from lgmix.models.kmeans_problem import KMeansProblem, silhouettes
-from lgmix.models.search import Search, Settings
+from lgmix.models.search import Progress, Search, Settings
 from lgmix.models.selection import Selection
 from lgmix.models.tidy import cell_names, curve_table, parameter_table, rows_of
 
@@ -57,8 +56,7 @@ class KMeans(Model):
         if len(problem.centre) == 1 and not settings.min_share:
             search.solutions = problem.exact_solutions(counts)
         else:
-            for n_classes in progress(range(1, counts[-1] + 1)):
-                (search if n_classes in counts else search.arena).deepen(n_classes)
+            search.solve(counts, progress)
         if not (settings.min_share or any(search.solutions[k] for k in counts)):
             raise FitError(f"There are too few distinct subjects for {counts[0]} classes. Fit fewer.")
         found = {k: solution.posterior for k in counts if (solution := search.solutions[k]) and k > 1}

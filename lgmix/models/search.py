@@ -7,10 +7,11 @@ best of each kind run to the end, and the winner is polished.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from lgmix.kernels.starts import SCATTER, propose
 from lgmix.kernels.threads import batches, map_calls
 from lgmix.models.problem import Problem, Run, Runs, Solution, Start
 
+Progress = Callable[[Sequence[Any]], Iterable[Any]]
 SAME_MAXIMUM = 0.01  # Log-likelihoods this close count as one maximum.
 LOOSE, ROUGH, CLOSE, FINAL = 0.2, 2e-2, 1e-3, 1e-6  # Gains in log-likelihood at which a climb ends.
 MAX_STEPS = 5000
@@ -54,11 +56,10 @@ class Search:
         """Where the starts compete: on the sample, if any. Fewer classes than were asked for stay there."""
         return self._sample or self
 
-    def solve(self, n_classes: int) -> None:
-        """Search in full, for every number of classes up to this one."""
-        for k in range(1, n_classes):
-            self.arena.deepen(k)
-        self.deepen(n_classes)
+    def solve(self, counts: Sequence[int], progress: Progress = iter) -> None:
+        """Search in full for these numbers of classes, in rising order, and for those that they build on."""
+        for n_classes in progress(range(1, counts[-1] + 1)):
+            (self if n_classes in counts else self.arena).deepen(n_classes)
 
     def deepen(self, n_classes: int, floor: float = -math.inf) -> None:
         """Search in full for this number of classes, on top of what a screening found.

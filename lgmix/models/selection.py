@@ -16,7 +16,6 @@ from lgmix.inference.criteria import CRITERIA
 from lgmix.models.candidates import Candidate
 from lgmix.models.summarised import Summarised
 
-UNSOUND = ("not_converged", "empty", "duplicate")  # A fit with one of these flags yields to any without.
 _PRINTED_ROWS, _PRINTED_PER_COUNT = 20, 3
 
 
@@ -49,10 +48,7 @@ class Selection(Summarised):
         fitted = [row for row in rows if self.candidates[row].solution]
         if len(fitted) < 2:
             return (fitted or rows)[0]
-        return next((row for row in fitted if not self._faults(row)), fitted[0])
-
-    def _faults(self, row: int) -> list[str]:
-        return [flag for flag in self.candidates[row].fit.flags if flag in UNSOUND]
+        return next((row for row in fitted if not self.candidates[row].faults), fitted[0])
 
     @property
     def best(self) -> Any:
@@ -95,7 +91,7 @@ class Selection(Summarised):
             if (candidate := self.candidates[row]).solution:
                 notes.append(
                     f"{candidate.variant.model!r} with {candidate.n_classes} classes is better by "
-                    f"{self.criterion}, but was passed over as {' and '.join(self._faults(row))}."
+                    f"{self.criterion}, but was passed over as {' and '.join(candidate.faults)}."
                 )
         if self.candidates[self.best_row].solution:
             notes += [f"The chosen fit: {explanation}" for explanation in self.best.flags.values()]

@@ -233,7 +233,7 @@ def test_scouts_that_hold_the_common_terms_report_the_full_likelihood(name, monk
     assert model.fit(data.panel, 2).loglik == pytest.approx(plain.loglik, abs=1e-5)
     problem = model._variants(data.panel)[0].problem
     search = Search(problem, Settings())
-    search.solve(1)
+    search.solve([1])
     parent = search.solutions[1]
     shares = np.random.default_rng(0).random(parent.posterior.shape)
     runs = problem.start(np.concatenate([shares, 1 - shares])[None] * parent.posterior, parent, 10, 0.0)

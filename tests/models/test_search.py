@@ -135,9 +135,7 @@ def test_fit_and_select_agree(model):
 )
 @pytest.mark.parametrize("bound", [np.minimum, np.maximum], ids=["ceiling", "floor"])
 @with_and_without_gaps
-def test_a_class_of_tied_values_never_wins(model, bound, gaps, request):
-    if isinstance(model, GaussianMixture) and bound is np.maximum and not gaps:
-        request.applymarker(pytest.mark.xfail(reason="An EVE class on the floor rests above the threshold."))
+def test_a_class_of_tied_values_never_wins(model, bound, gaps):
     values = growth(n=200, gaps=gaps).values
     limit = np.nanquantile(values, 0.8 if bound is np.minimum else 0.2)
     values = bound(values, limit)
@@ -148,6 +146,34 @@ def test_a_class_of_tied_values_never_wins(model, bound, gaps, request):
     else:
         variances = np.linalg.eigvalsh(best.mixture().covariances)
     assert variances.min() > 1e-4
+
+
+def with_a_narrow_class(tied):
+    """A third of the subjects have little spread, around zero or mostly at it."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(5, 1, (240, 4))
+    values[:80] = rng.normal(0, 0.06, (80, 4)) * (rng.random((80, 4)) < (0.2 if tied else 1))
+    return Panel.from_arrays(values)
+
+
+@pytest.mark.parametrize(
+    "model", [GaussianMixture("VVI"), CovariancePatternMixture()], ids=lambda model: type(model).__name__
+)
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_narrow_class_is_flagged_only_if_it_rests_on_ties(model, tied):
+    fit = model.fit(with_a_narrow_class(tied), 2)
+    assert fit.labels.value_counts().tolist() == [160, 80]
+    assert ("tied" in fit.flags) == tied
+    assert ("Class 2 rests on tied values: most of it has y = 0" in str(fit.summary())) == tied
+
+
+def test_a_spike_on_ties_yields_to_the_best_other_candidate_which_gets_the_full_search():
+    panel, model = with_a_narrow_class(tied=True), GaussianMixture(["EII", "VII"])
+    choice = model.select(panel, [1, 2])
+    assert (choice.best.model.covariance, choice.best.n_classes) == ("EII", 2)
+    assert choice.best.search.n_starts >= GaussianMixture("EII").fit(panel, 2).search.n_starts
+    assert "passed over as tied" in choice.notes[0]
+    assert model.choose(panel, [1, 2]).loglik == pytest.approx(choice.best.loglik)
 
 
 def test_collapse_is_a_row_of_the_table_and_an_error_of_the_fit():

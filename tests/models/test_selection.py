@@ -36,17 +36,19 @@ def test_any_criterion_chooses(criterion):
     assert table["chosen"].idxmax() == table[criterion].idxmin()
 
 
-def spoil(fit, flag):
+def spoil(candidate, flag):
+    fit, share = candidate.fit, 0.5 if flag == "duplicate" else 1e-6
     if flag == "not_converged":
-        return replace(fit, search=replace(fit.search, converged=False))
-    share = 0.5 if flag == "duplicate" else 1e-6
-    return replace(fit, probabilities=np.tile([1 - share, share], (fit.panel.n_subjects, 1)))
+        fit = replace(fit, search=replace(fit.search, converged=False))
+    else:
+        fit = replace(fit, probabilities=np.tile([1 - share, share], (fit.panel.n_subjects, 1)))
+    candidate._result = candidate.solution, fit
 
 
 @pytest.mark.parametrize("flag", ["not_converged", "empty", "duplicate"])
 def test_an_unsound_fit_is_passed_over_with_a_note(flag):
     choice = GrowthMixture().select(PANEL, [1, 2])
-    choice.candidates[1].fit = spoil(choice.candidates[1].fit, flag)
+    spoil(choice.candidates[1], flag)
     assert choice.best.n_classes == 1
     assert flag in choice.table["flags"][1]
     assert f"2 classes is better by bic, but was passed over as {flag}" in choice.notes[0]
@@ -55,7 +57,7 @@ def test_an_unsound_fit_is_passed_over_with_a_note(flag):
 def test_where_all_are_unsound_the_best_wins_with_its_flag():
     choice = GrowthMixture().select(PANEL, [1, 2])
     for candidate in choice.candidates:
-        candidate.fit = spoil(candidate.fit, "not_converged")
+        spoil(candidate, "not_converged")
     assert choice.best.n_classes == 2
     assert "The iterations ran out" in repr(choice)
 

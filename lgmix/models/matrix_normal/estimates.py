@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -58,6 +59,12 @@ class MatrixNormalEstimates:
     def phi_factors(self) -> Floats:
         """Lower Cholesky factors of Phi."""
         return np.linalg.inv(self.unit_lower) * np.sqrt(self.innovations)[:, None, :]
+
+    @cached_property
+    def conditional_variances(self) -> Floats:
+        """(K, T, p): of each cell, given the subject's others."""
+        over_time = np.einsum("kst,ks->kt", self.unit_lower**2, 1 / self.innovations)
+        return 1 / (over_time[:, :, None] * np.einsum("kii->ki", np.linalg.inv(self.omega))[:, None])
 
     def evaluate(self, problem: MatrixNormalProblem) -> tuple[float, Floats]:
         """The log-likelihood in the kernel's units, and the posterior (N, K)."""

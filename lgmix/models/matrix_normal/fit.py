@@ -16,6 +16,7 @@ from lgmix.errors import InputError
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.candidates import Variant
 from lgmix.models.fit import LikelihoodFit
+from lgmix.models.flags import tie_flags
 from lgmix.models.matrix_normal.estimates import MatrixNormalEstimates, Units
 from lgmix.models.matrix_normal.problem import MatrixNormalProblem, Table
 from lgmix.models.matrix_normal.structures import Form, canonical
@@ -97,6 +98,13 @@ class MatrixNormalFit(LikelihoodFit):
     @abstractmethod
     def _mean_curves(self) -> tuple[Floats, Floats]:
         """(K, T, p) class means at typical covariates, and their variances."""
+
+    @property
+    def flags(self) -> dict[str, str]:
+        variances = self.estimates.conditional_variances.reshape(
+            self.n_classes, -1, self.panel.values.shape[1]
+        )
+        return super().flags | tie_flags(self.panel, self.assigned, variances)
 
     def _problem(self, panel: Panel) -> MatrixNormalProblem:
         return MatrixNormalProblem(self._table(panel), self._form)
