@@ -73,7 +73,7 @@ class Spelling:
 class Table:
     """A frame whose columns are converted on request. `notes` gathers what the user should know.
 
-    A file's table is indexed by line or row number. In text files, every cell is a string.
+    A file's table is indexed by line or row number. In text files, every cell is a stripped string.
     """
 
     def __init__(
@@ -204,7 +204,7 @@ class Table:
         return [*self.spelling.codes(name), *(MISSING_MARKS if self.kind != "frame" else [])]
 
     def _words(self, column: pd.Series, marks: Sequence[str]) -> pd.Series:
-        words = column.astype(text.TEXT).str.strip()
+        words = column if self.all_text else column.astype(text.TEXT).str.strip()
         return words.mask(words.isin(["", *marks]))
 
     def _holds_dates(self, column: pd.Series, name: str) -> bool:

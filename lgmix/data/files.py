@@ -1,14 +1,14 @@
 """A file -> a Table, whatever the format, separator, encoding and rows above the header."""
 
 import csv
-import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -53,7 +53,8 @@ def read_table(
         if suffix in STATISTICAL or suffix in (".parquet", ".pq"):
             frame = _statistical(path) if suffix in STATISTICAL else _parquet(path)
             return Table(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), spelling, kind="typed file")
-        return _delimited(path, wanted, spelling)
+        with path.open(encoding=_encoding(path), newline="") as lines:
+            return _delimited(lines, path.name, wanted, spelling)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each library has its own classes for a damaged file
@@ -115,7 +116,7 @@ def _workbook(path: Path, wanted: Sequence[str], spelling: Spelling, sheet: str 
     return Table(frame.infer_objects(), spelling, notes, kind="sheet")
 
 
-def _utf_8(path: Path) -> bytes:
+def _encoding(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     # The first encoding that fits, since the library's own favourite reads some UTF-8 as Windows-1252.
@@ -125,15 +126,13 @@ def _utf_8(path: Path) -> bytes:
             f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 CSV, or as one of "
             f"{', '.join([*SPREADSHEETS, '.parquet', *STATISTICAL])}."
         )
-    decoded = min(fits, key=lambda fit: ENCODINGS.index(fit.encoding))
-    return str(decoded).encode()
+    return min((fit.encoding for fit in fits), key=ENCODINGS.index).replace("utf_8", "utf_8_sig")
 
 
-def _delimited(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
-    content = _utf_8(path)
-    top = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), HEADER_WITHIN_ROWS))
+def _delimited(lines: TextIO, name: str, wanted: Sequence[str], spelling: Spelling) -> Table:
+    top = list(islice(lines, HEADER_WITHIN_ROWS))
     if not "".join(top).strip():
-        raise InputError(f"{path.name} is empty. Give a file with a header row and data.")
+        raise InputError(f"{name} is empty. Give a file with a header row and data.")
     fits = {separator: _header(_top_rows(top, separator), wanted) for separator in SEPARATORS}
     # Words in a title also look like cells, so spaces separate only when they give the wanted columns.
     if fits[" "][0][0] < max(len(wanted) - 1, 2):
@@ -143,9 +142,8 @@ def _delimited(path: Path, wanted: Sequence[str], spelling: Spelling) -> Table:
     # Pass over those rows leniently, since a title may hold stray quotes. The data is then read strictly.
     start = csv.reader(top, delimiter=separator, skipinitialspace=True)
     next(islice(start, len(above), None))
-    content = content[len("".join(top[: start.line_num]).encode()) :]
     notes: list[str] = []
-    cells = text_cells(content, separator, len(header), start.line_num, notes)
+    cells = text_cells(chain(top[start.line_num :], lines), separator, len(header), start.line_num, notes)
     frame = _tidied(cells, unguarded(pd.Series(header, dtype=text.TEXT)), above, notes)
     return Table(frame, spelling, notes, kind="comma-separated" if separator == "," else "text")
 

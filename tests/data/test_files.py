@@ -55,6 +55,16 @@ def test_spellings_of_one_table(content, encoding, read):
     assert_frame_equal(read(content, encoding).frame, EXPECTED)
 
 
+def test_a_long_file_keeps_its_columns_and_line_numbers(read):
+    top = 'id,t,y,z\n0,0,0,"two\nlines"\n'
+    rows = "".join(f"{n},0,\N{NO-BREAK SPACE}{n}\0{',x' * (n != 4000)}\n" for n in range(1, 5000))
+    panel = read(top + rows)
+    assert_array_equal(panel.values[:, 0], panel.ids)
+    assert panel.notes[0].endswith("1 line shorter than the header, first line 4003.")
+    with pytest.raises(InputError, match="'bad' at line 5003"):
+        read(top + rows + "0,1,bad,x\n")
+
+
 def test_utf_8_is_never_taken_for_windows_1252(read):
     rows = "".join(f"{n},0,\N{MINUS SIGN}1.625\n" for n in range(3))
     assert_array_equal(read("id,t,y\n" + rows).values, -1.625)
