@@ -46,3 +46,19 @@ with drawing_elsewhere(), drawing_map() as elsewhere:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert done.stdout == "-1\n"
+
+
+def test_the_imports_stop_when_the_command_has_ended():
+    script = """
+import sys
+from lgmix.display.processes import drawing_elsewhere
+with drawing_elsewhere():
+    sys.stdin.read()
+"""
+    # With -v, the server names each module on the command's standard error as it imports it.
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-v", "-c", script], text=True, **pipes) as command:
+        next(line for line in command.stderr if "hvplot" in line)
+        command.stdin.close()
+        command.wait()
+        assert "import 'lgmix.display.facets'" not in command.stderr.read()
