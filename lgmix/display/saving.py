@@ -41,7 +41,8 @@ def save_figure(drawing: Drawing, folder: Path, name: str) -> Path:
         engine.execute(figure)
         figure.set_layout_engine(None)
     with mpl.rc_context(_SVG_SETTINGS):
-        figure.savefig(folder / f"{name}.png", dpi=_DOTS_PER_INCH)
+        # The default compression is slower, for files that are little smaller.
+        figure.savefig(folder / f"{name}.png", dpi=_DOTS_PER_INCH, pil_kwargs={"compress_level": 3})
         figure.savefig(svg, dpi=_DOTS_PER_INCH, metadata={"Date": None})
     return svg
 

@@ -26,7 +26,8 @@ from lgmix.models.search import SAME_MAXIMUM, Settings
 from lgmix.models.stability import Stability, stability
 from lgmix.models.three_step import outcome_of, predictors_of
 
-_DRAWN_SUBJECTS = 300
+_DRAWN_SUBJECTS = (100, 300)
+_DRAWN_VALUES = 50_000  # More take seconds to draw, and megabytes of a page.
 
 
 class Maximum(NamedTuple):
@@ -149,12 +150,13 @@ class Fit(ABC):
         """A row per observation: id, time, outcome, class, observed, fitted and residual."""
         panel, fitted = self.panel, self._fitted()
         seen = ~np.isnan(panel.values)
-        row, outcome = np.nonzero(seen)
-        subject = panel.subject[row]
-        columns = {"id": panel.ids[subject], "time": panel.time[row]}
+        per_row = seen.sum(axis=1)
+        per_subject = np.add.reduceat(per_row, panel.offsets[:-1])
+        outcome = np.broadcast_to(np.arange(seen.shape[1], dtype=np.int8), seen.shape)[seen]
+        columns = {"id": panel.ids.repeat(per_subject), "time": panel.time.repeat(per_row)}
         columns |= {
             "outcome": pd.Categorical.from_codes(outcome, panel.outcome_names),
-            "class": (self.assigned + 1)[subject],
+            "class": (self.assigned + 1).repeat(per_subject),
         }
         observed, fitted = panel.values[seen], fitted[seen]
         columns |= {"observed": observed, "fitted": fitted, "residual": observed - fitted}
@@ -203,7 +205,8 @@ class Fit(ABC):
         shuffled = np.random.default_rng(0).permutation(panel.n_subjects)
         # Every class keeps a few subjects, however small its share of the sample.
         few = [shuffled[self.assigned[shuffled] == k][:5] for k in range(self.n_classes)]
-        drawn = np.isin(panel.subject, np.concatenate([shuffled[:_DRAWN_SUBJECTS], *few]))
+        count = np.clip(_DRAWN_VALUES * panel.n_subjects // panel.values.size, *_DRAWN_SUBJECTS)
+        drawn = np.isin(panel.subject, np.concatenate([shuffled[:count], *few]))
         row, outcome = np.nonzero(drawn[:, None] & ~np.isnan(panel.values))
         observed = {
             "outcome": np.array(panel.outcome_names)[outcome],

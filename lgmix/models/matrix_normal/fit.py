@@ -140,4 +140,6 @@ class MatrixNormalFit(LikelihoodFit):
         return curve_table(self.panel, self.panel.occasions, *self._mean_curves())
 
     def _fitted(self) -> Floats:
-        return self._means(self.panel, self.assigned)
+        # Some subjects at a time, since the design can have a column for each occasion.
+        blocks = np.array_split(np.arange(self.panel.n_subjects), math.ceil(self.panel.n_subjects / 2000))
+        return np.concatenate([self._means(self.panel.take(block), self.assigned[block]) for block in blocks])
