@@ -15,7 +15,8 @@ from lgmix.display import marks
 from lgmix.display.layout import Axis, Facet, Key, arrange, check_count, span
 from lgmix.display.style import DASHES, MARKERS, Labels, label, levels, palette, using
 
-_MAX_TICKS = 12
+_MAX_TICKS = 8
+_CLOSEST_TICKS = 1 / 12  # of the axis
 
 
 def plot_lines(
@@ -173,8 +174,10 @@ def _place(table: pd.DataFrame, title: str, labels: Labels | None, *, numeric: b
     found = levels(table["x"])
     if numeric:
         table["x"] = table["x"].astype(float)
-        legible = len(found) <= _MAX_TICKS and (np.diff(found) >= np.ptp(found or [0]) / _MAX_TICKS).all()
-        ticks = [(float(level), label(level)) for level in found] if legible else None
+        apart = (np.diff(found) >= np.ptp(found or [0]) * _CLOSEST_TICKS).all()
+        ticks = (
+            [(float(level), label(level)) for level in found] if apart and len(found) <= _MAX_TICKS else None
+        )
         return Axis(title, span(found), ticks)
     series = levels(table["series"])
     shift = (pd.Index(series).get_indexer(table["series"]) - (len(series) - 1) / 2) / max(len(series), 1)

@@ -76,11 +76,13 @@ def check_count(count: int) -> None:
         raise InputError(f"A figure holds at most {MAX_FACETS} facets, not {count}. Plot a subset.")
 
 
-def arrange(facets: Sequence[Facet], keys: Sequence[Key], legend_title: str, backend: str) -> Any:
+def arrange(
+    facets: Sequence[Facet], keys: Sequence[Key], legend_title: str, backend: str, columns: int | None = None
+) -> Any:
     import holoviews as hv
 
     check_count(len(facets))
-    columns = 2 if len(facets) == 4 else min(len(facets), 3)
+    columns = columns or (2 if len(facets) == 4 else min(len(facets), 3))
     overlays = []
     for position, facet in enumerate(facets):
         # The y axis is labelled only where it says something new.
@@ -117,9 +119,14 @@ def _facet_options(facet: Facet, new_y: bool, columns: int, backend: str) -> dic
     if facet.x.ticks:
         options["xrotation"] = 40 if _crowded(facet.x.ticks, facet.x.limits, columns) else 0
     if backend == "bokeh":
-        width = (520, 340, 260)[columns - 1]
-        return {**options, "frame_width": width, "frame_height": 280, "hooks": [_bokeh_size]}
+        width = _per_facet((520, 340, 260), columns)
+        return {**options, "frame_width": round(width), "frame_height": 280, "hooks": [_bokeh_size]}
     return {**options, "fontsize": _FONT_SIZES, "aspect": "auto"}
+
+
+def _per_facet(sizes: tuple[float, float, float], columns: int) -> float:
+    """From the sizes for one, two and three columns. More columns share the room of three."""
+    return sizes[columns - 1] if columns <= 3 else sizes[2] * 3 / columns
 
 
 def _tick_width(words: str) -> int:
@@ -130,7 +137,7 @@ def _tick_width(words: str) -> int:
 
 def _crowded(ticks: list[tuple[float, str]], limits: tuple[float, float], columns: int) -> bool:
     """Whether two neighbouring labels would touch if written level."""
-    characters_per_unit = (72, 46, 39)[columns - 1] / (limits[1] - limits[0])
+    characters_per_unit = _per_facet((72, 46, 39), columns) / (limits[1] - limits[0])
     widths = [(place, _tick_width(words)) for place, words in ticks]
     return any(
         (right - left) * characters_per_unit < (first + second) / 2 + 0.5
@@ -141,7 +148,7 @@ def _crowded(ticks: list[tuple[float, str]], limits: tuple[float, float], column
 def _matplotlib_grid(count: int, rows: int, columns: int, plot: Any, _: Any) -> None:
     """Hand the spacing to matplotlib, which measures the labels."""
     figure = plot.handles["axis"].figure
-    figure.set_size_inches((6.6, 8.6, 10.6)[columns - 1], 0.8 + rows * 3.4)
+    figure.set_size_inches((6.6, 8.6, 10.6)[min(columns, 3) - 1], 0.8 + rows * (3.4 if columns <= 3 else 2.6))
     grid = figure.add_gridspec(rows, columns)
     for unused in figure.axes[count:]:
         unused.remove()

@@ -1,6 +1,7 @@
 """A titled set of facts, tables and notes that reads well in a terminal and in a notebook."""
 
 import math
+import re
 import textwrap
 from dataclasses import dataclass, field
 from html import escape
@@ -41,10 +42,15 @@ def plain_table(table: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index(names=names, allow_duplicates=True)
 
 
+def _holds_numbers(column: pd.Series) -> bool:
+    """Also those that the caller has written out, such as 0.0400 and <0.001."""
+    return is_numeric_dtype(column) or all(re.fullmatch(r"(<?\d\.\d+)?", str(cell)) for cell in column)
+
+
 def _columns(table: pd.DataFrame) -> list[tuple[bool, list[str]]]:
     """For each column, whether it holds numbers, and its heading followed by its cells."""
     return [
-        (is_numeric_dtype(column), [str(name), *_format_column(column)])
+        (_holds_numbers(column), [str(name), *_format_column(column)])
         for name, column in plain_table(table).items()
     ]
 

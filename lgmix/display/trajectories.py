@@ -33,13 +33,23 @@ def plot_trajectories(
     with using(backend):
         for outcome in levels(curves["outcome"]):
             fitted, seen = curves[curves["outcome"] == outcome], observed[observed["outcome"] == outcome]
-            y = Axis(str(outcome), span(fitted["y"], seen["y"]))
+            y = Axis(str(outcome), _heights(fitted, seen))
             for name in levels(fitted["facet"]):
                 subjects = seen[seen["facet"] == name] if "facet" in seen else seen
                 layers = _subject_layers(subjects, keys, backend)
                 layers += _curve_layers(fitted[fitted["facet"] == name], keys, backend)
                 facets.append(Facet(label(name), layers, x, y))
-        return arrange(facets, list(keys.values()), "Class", backend)
+        # A row for each outcome, where there are several and each has several facets.
+        across = curves["facet"].nunique()
+        columns = across if 1 < across < len(facets) else None
+        return arrange(facets, list(keys.values()), "Class", backend, columns)
+
+
+def _heights(curves: pd.DataFrame, observed: pd.DataFrame) -> tuple[float, float]:
+    """Limits with room for the bands, short of letting a tiny class's band flatten everything else."""
+    low, high = span(curves["y"], observed["y"])
+    room = 0.2 * (high - low)
+    return span(curves["y"], observed["y"], curves[["low", "high"]].clip(low - room, high + room))
 
 
 def _whole_ticks(limits: tuple[float, float]) -> list[tuple[float, str]] | None:

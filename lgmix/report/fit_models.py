@@ -165,13 +165,13 @@ def diagnostics_section(fit: Fit) -> Section:
                 "mean_posteriors",
                 quality.mean_posteriors.add_prefix("latent "),
                 "Mean posterior probability of each latent class, by assigned class.",
-                quality.mean_posteriors.add_prefix("latent ").round(4),
+                quality.mean_posteriors.add_prefix("latent ").map("{:.4f}".format),
             ),
             Table(
                 "error_matrix",
                 quality.error_matrix.add_prefix("assigned "),
                 "Probability of each assigned class, by latent class.",
-                quality.error_matrix.add_prefix("assigned ").round(4),
+                quality.error_matrix.add_prefix("assigned ").map("{:.4f}".format),
             ),
         ]
     return Section("Diagnostics", [*blocks, *residual_blocks(fit)])

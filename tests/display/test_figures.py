@@ -80,6 +80,23 @@ def test_a_facet_column_gives_each_method_a_panel_with_its_band():
     ]
 
 
+def test_each_outcome_has_a_row_of_facets():
+    curves, observed = trajectories("y")
+    grid = pd.concat([curves.assign(outcome=outcome, facet=facet) for outcome in "yz" for facet in "abcde"])
+    figure = hv.render(plot_trajectories(grid, observed, "age", "matplotlib"), backend="matplotlib")
+    assert [(axes.get_subplotspec().rowspan.start, axes.get_title()) for axes in figure.axes] == [
+        (row, facet) for row in (0, 1) for facet in "abcde"
+    ]
+    assert [axes.get_ylabel() for axes in figure.axes[::5]] == ["y", "z"]
+
+
+def test_the_axis_holds_a_band_unless_that_flattens_the_data():
+    curves, observed = trajectories("y")  # from 0 to 4
+    (facet,) = plot_trajectories(curves.assign(conf_low=-0.7, conf_high=1000.0), observed, "age")
+    low, high = facet.opts.get().kwargs["ylim"]
+    assert low < -0.7 and high < 6
+
+
 def test_boxes_mark_the_quartiles_whiskers_and_outliers():
     layout = plot_boxes(pd.DataFrame({"y": [1, 2, 3, 4, 100, np.nan]}), None, "y")
     (strokes,) = layout.traverse(lambda element: element.data, [hv.Segments])

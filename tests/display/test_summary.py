@@ -55,3 +55,8 @@ def test_no_plotting_library_loads_until_a_figure_is_drawn():
         "print({'holoviews', 'bokeh', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_numbers_that_are_written_out_stand_to_the_right():
+    table = pd.DataFrame({"p value": ["<0.001", "0.04"], "terms": ["a", "0.5"]})
+    assert table_text(table).splitlines()[1:] == [" <0.001  a", "   0.04  0.5"]
