@@ -52,8 +52,12 @@ def template(function: Callable[..., Any]) -> Any:
     return numba.njit(function, inline="always", **_OPTIONS)
 
 
+# LLVM's options while lgmix compiles, and their defaults. Unrolled, our short loops compile and run slower.
+_LLVM_OPTIONS = {"unroll-max-count": (1, 2**32 - 1), "enable-epilogue-vectorization": (0, 1)}
+
+
 class _WhileCompiling(event.Listener):
-    """Says so once, and stops LLVM unrolling our short loops, which slows both compiling and running."""
+    """Says so once, and sets the process up for it. Other packages' code gets the defaults back."""
 
     announced, depth = False, 0
 
@@ -67,10 +71,10 @@ class _WhileCompiling(event.Listener):
         self._nest(-_is_ours(compiling))
 
     def _nest(self, change: int) -> None:
-        # The option holds for the whole process, so other packages' code gets LLVM's default back.
         if change:
             self.depth += change
-            llvm.set_option("lgmix", f"-unroll-max-count={1 if self.depth else 2**32 - 1}")
+            for name, (ours, default) in _LLVM_OPTIONS.items():
+                llvm.set_option("lgmix", f"-{name}={ours if self.depth else default}")
 
 
 def _is_ours(compiling: event.Event) -> bool:

@@ -53,16 +53,14 @@ def invert(matrix: Floats, size: int) -> float:
         if not 1e-100 < product < 1e100:
             logdet += math.log(product)
             product = 1.0
-        reciprocal = 1.0 / value
-        matrix[pivot, pivot] = 1.0
-        for column in range(size):
-            matrix[pivot, column] *= reciprocal
+        swept, reciprocal = matrix[pivot, :size], 1.0 / value
         for row in range(size):
             if row != pivot:
-                factor = matrix[row, pivot]
-                matrix[row, pivot] = 0.0
-                for column in range(size):
-                    matrix[row, column] -= factor * matrix[pivot, column]
+                factor = -matrix[row, pivot] * reciprocal
+                add_scaled(matrix[row, :size], factor, swept)
+                matrix[row, pivot] = factor
+        scale(swept, reciprocal)
+        swept[pivot] = reciprocal
     return logdet + math.log(product)
 
 

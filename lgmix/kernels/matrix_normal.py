@@ -83,15 +83,18 @@ def _update_theta(
     first = len(moments)
     for c in range(terms):
         fill(spare[c], 0.0)
-        for t in range(occasions):
-            for s in range(occasions):
-                weight = layout.factors[t, c] * phi_inverse[t, s]
-                if weight != 0.0:
+        for s in range(occasions):
+            weight = 0.0
+            for t in range(occasions):
+                weight += layout.factors[t, c] * phi_inverse[s, t]
+                # Occasions that read the same slot are taken together.
+                if weight != 0.0 and (t == occasions - 1 or layout.slots[t + 1, c] != layout.slots[t, c]):
                     row = moments[layout.slots[t, c]]
                     for other in range(terms):
                         spare[c, other] += weight * layout.factors[s, other] * row[layout.slots[s, other]]
                     for i in range(outcomes):
                         pull[c, i] += weight * row[first + s * outcomes + i]
+                    weight = 0.0
     fill(theta, math.nan if math.isnan(invert(spare, terms)) else 0.0)
     for c in range(terms):
         for other in range(terms):
@@ -159,10 +162,12 @@ def _write_form(
     for g in range(len(means)):
         row, mean = form[entries.row_starts[g] - g :], means[g]
         fill(row[g : len(mean)], 0.0)
-        for j in _among_outcomes(entries, len(means)):
-            a, b = entries.rows[j], entries.columns[j]
-            row[a] -= form[j] * mean[b]
-            row[b] -= form[j] * mean[a]
+        for a in range(len(means), len(mean)):
+            own, centre = 0.0, mean[a]
+            for j in range(entries.row_starts[a], entries.row_starts[a + 1]):
+                own += form[j] * mean[entries.columns[j]]
+                row[entries.columns[j]] -= form[j] * centre
+            row[a] -= own
         for other in range(g, len(means)):
             row[other] = (-0.5 if other == g else -1.0) * inner(means[other], row)
 

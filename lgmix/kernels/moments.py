@@ -109,14 +109,19 @@ def _add_moments(values: Lanes, weights: Lanes, entries: Entries, weighted: Lane
 def _write_forms(values: Lanes, entries: Entries, coefficients: Floats, add: bool, joint: Lanes) -> bool:
     """Returns whether they are tame."""
     highest = like(values, 0.0)
-    for tile in range(len(values)):
-        form = joint[tile] if add else like(values, 0.0)
+    # Two tiles at a time, since one sum would wait for its own last term.
+    for low in range(0, len(values), 2):
+        high = min(low + 1, len(values) - 1)
+        these, those = values[low], values[high]
+        first, second = (joint[low], joint[high]) if add else (like(values, 0.0), like(values, 0.0))
         for a in range(entries.rows[entries.n_own - 1] + 1):
-            row = like(values, 0.0)
+            this_row, that_row = like(values, 0.0), like(values, 0.0)
             for j in range(entries.row_starts[a], entries.row_starts[a + 1]):
-                row += coefficients[j] * values[tile, entries.columns[j]]
-            form += row * values[tile, a]
-        joint[tile], highest = form, maximum(highest, form)
+                this_row += coefficients[j] * these[entries.columns[j]]
+                that_row += coefficients[j] * those[entries.columns[j]]
+            first += this_row * these[a]
+            second += that_row * those[a]
+        joint[low], joint[high], highest = first, second, maximum(highest, maximum(first, second))
     return total(if_less(highest, TAME, 0.0, 1.0)) == 0.0
 
 
