@@ -8,6 +8,7 @@ from lgmix.kernels.jit import Floats
 
 _STEP = 1e-6  # The point's entries are of order one.
 _ACCURACY = 3e-3
+_SLOW = 0.1  # A direction that one step shrinks further than this is not worth keeping.
 _MOST_STEPS = 200
 _MOST_NUMBERS = 40_000_000
 
@@ -24,22 +25,28 @@ class Response:
 
     def to(self, push: Floats) -> Floats:
         """NaN where the fixed point is not isolated."""
-        shares = self._effects[: self._count] @ push
-        move, left = shares @ self._directions[: self._count], push - shares @ self._effects[: self._count]
+        move, left, enough = np.zeros_like(push), push, _ACCURACY * np.linalg.norm(push)
         for _ in range(_MOST_STEPS):
-            size = np.linalg.norm(left)
-            if not size > _ACCURACY * np.linalg.norm(push):
+            shares = self._effects[: self._count] @ left
+            move += shares @ self._directions[: self._count]
+            left = left - shares @ self._effects[: self._count]
+            if not (size := np.linalg.norm(left)) > enough:
                 return move + left
-            self._count %= len(self._effects)  # When full, start again.
             direction = left / size
-            effect = direction - (self._step(self._point + _STEP * direction) - self.image) / _STEP
-            shares = self._effects[: self._count] @ effect
-            effect -= shares @ self._effects[: self._count]
-            direction -= shares @ self._directions[: self._count]
-            if not (length := np.linalg.norm(effect)) > 1e-7:
+            echo = (self._step(self._point + _STEP * direction) - self.image) / _STEP
+            if np.linalg.norm(echo) < _SLOW:
+                move, left = move + left, size * echo
+            elif not self._keep(direction, direction - echo):
                 break
-            self._directions[self._count], self._effects[self._count] = direction / length, effect / length
-            self._count += 1
-            share = effect @ left / length**2
-            move, left = move + share * direction, left - share * effect
         return np.full_like(push, np.nan)
+
+    def _keep(self, direction: Floats, effect: Floats) -> bool:
+        self._count %= len(self._effects)  # When full, start again.
+        shares = self._effects[: self._count] @ effect
+        effect -= shares @ self._effects[: self._count]
+        direction -= shares @ self._directions[: self._count]
+        if not (length := np.linalg.norm(effect)) > 1e-7:
+            return False
+        self._directions[self._count], self._effects[self._count] = direction / length, effect / length
+        self._count += 1
+        return True
