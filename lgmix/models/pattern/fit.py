@@ -15,7 +15,7 @@ from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.matrix_normal.fit import MatrixNormalFit
 from lgmix.models.matrix_normal.problem import Table
 from lgmix.models.matrix_normal.structures import Form
-from lgmix.models.pattern.table import table_of
+from lgmix.models.pattern.table import MeanTerms, table_of
 from lgmix.models.tidy import covariance_rows, parameter_table, rows_of
 from lgmix.models.typical import typical_visits
 
@@ -115,7 +115,8 @@ class PatternFit(MatrixNormalFit):
 
     def _table(self, panel: Panel) -> Table:
         panel.wide(self.panel.occasions)  # An unknown time is a clearer cause than an unseen level.
-        return table_of(self._design.matrix(panel), panel, self.panel.occasions, self.estimates.units)
+        mean = MeanTerms.of(self._design, panel, self.panel.occasions)
+        return table_of(mean, panel, self.panel.occasions, self.estimates.units)
 
     def _means(self, panel: Panel, classes: Ints) -> Floats:
         matrix, means = self._design.matrix(panel), np.empty(panel.values.shape)

@@ -17,7 +17,7 @@ from lgmix.models.candidates import Variant
 from lgmix.models.matrix_normal.fit import MAX_CELLS, grid_of, variants_of
 from lgmix.models.matrix_normal.structures import PATTERNS, STRUCTURES, chosen
 from lgmix.models.pattern.fit import PatternFit, form_of
-from lgmix.models.pattern.table import table_of, units_of
+from lgmix.models.pattern.table import MeanTerms, table_of, units_of
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ class CovariancePatternMixture(LikelihoodModel):
                 f"With {grid.shape[1]} occasions the order is at most {grid.shape[1] - 1}, "
                 "which is unrestricted. Lower `order`."
             )
-        matrix = design.matrix(panel)
-        units = units_of(matrix, design.names, panel)
+        mean = MeanTerms.of(design, panel, panel.occasions)
+        units = units_of(mean, panel)
         models = [
             replace(self, temporal=temporal, order=order, covariance=name)
             for temporal, order, name in itertools.product(*levels)
         ]
         forms = [(model, form_of(model)) for model in models]
-        return variants_of(forms, table_of(matrix, panel, panel.occasions, units), units, panel, PatternFit)
+        return variants_of(forms, table_of(mean, panel, panel.occasions, units), units, panel, PatternFit)

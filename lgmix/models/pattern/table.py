@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from lgmix.data.basis import orthonormal_basis
+from lgmix.data.formula import Design
 from lgmix.data.panel import Panel
 from lgmix.errors import InputError
 from lgmix.kernels.jit import Floats, Ints
@@ -16,30 +18,48 @@ from lgmix.models.matrix_normal.fit import MAX_CELLS
 from lgmix.models.matrix_normal.problem import Table, Terms
 
 
-def _at_occasions(matrix: Floats, occasion: Ints, n_occasions: int) -> tuple[Floats, np.ndarray]:
-    """One row of `matrix` for each occasion, and whether each of its entries is the same for everyone."""
-    example = np.zeros((n_occasions, matrix.shape[1]))
-    example[occasion] = matrix
-    rows, columns = np.nonzero(matrix != example[occasion])
-    shared = np.ones(example.shape, bool)
-    shared[occasion[rows], columns] = False
-    return example, shared
+class MeanTerms(NamedTuple):
+    """A mean formula's matrix: a row per occasion if it reads only time, and else a row per visit."""
+
+    names: tuple[str, ...]
+    matrix: Floats
+    rows: Ints | slice  # each visit's
+    example: Floats  # one row for each occasion
+    shared: np.ndarray  # whether each entry of that row is the same for everyone
+
+    @classmethod
+    def of(cls, design: Design, panel: Panel, occasions: Floats) -> MeanTerms:
+        occasion, shape = np.searchsorted(occasions, panel.time), (len(occasions), len(design.names))
+        shared = np.ones(shape, bool)
+        if set(design.columns) <= {panel.time_name}:
+            matrix = design.matrix(pd.DataFrame({panel.time_name: occasions}))
+            return cls(design.names, matrix, occasion, matrix, shared)
+        matrix, example = design.matrix(panel), np.zeros(shape)
+        example[occasion] = matrix
+        rows, columns = np.nonzero(matrix != example[occasion])
+        shared[occasion[rows], columns] = False
+        return cls(design.names, matrix, slice(None), example, shared)
 
 
-def units_of(matrix: Floats, names: Sequence[str], panel: Panel) -> Units:
-    orthonormal_basis(matrix, names, "mean")  # Names collinear terms.
-    # Terms that depend on the occasion alone cost nothing per subject, so they are not mixed with the rest.
-    shared = _at_occasions(matrix, panel.occasion, len(panel.occasions))[1].all(axis=0)
-    basis = np.zeros((len(names), len(names)))
-    for block in (np.flatnonzero(shared), np.r_[0, np.flatnonzero(~shared)]):
-        basis[np.ix_(block, block)] = orthonormal_basis(
-            matrix[:, block], np.take(names, block).tolist(), "mean"
-        )
-    terms = matrix @ basis
-    values = np.where(np.isnan(panel.values), np.nanmean(panel.values, axis=0), panel.values)
-    offset = np.linalg.solve(terms.T @ terms, terms.T @ values).astype(float)
-    variances = np.mean((values - terms @ offset) ** 2, axis=0)
-    if (exact := np.sqrt(variances) <= 1e-12 * abs(values).max(axis=0)).any():
+def units_of(mean: MeanTerms, panel: Panel) -> Units:
+    matrix, names, shared = mean.matrix, mean.names, mean.shared.all(axis=0)
+    basis = orthonormal_basis(matrix, names, "mean")  # Names collinear terms.
+    if not shared.all():
+        # Terms that depend on the occasion alone cost nothing per subject, so they are kept apart.
+        basis[:] = 0.0
+        for block in (np.flatnonzero(shared), np.r_[0, np.flatnonzero(~shared)]):
+            own_names = np.take(names, block).tolist()
+            basis[np.ix_(block, block)] = orthonormal_basis(matrix[:, block], own_names, "mean")
+    terms, values, missing = matrix @ basis, panel.values, np.isnan(panel.values)
+    if missing.any():
+        values = np.where(missing, np.nanmean(values, axis=0), values)
+    targets = values if isinstance(mean.rows, slice) else np.nanmean(panel.wide(), axis=0)
+    offset = np.linalg.solve(terms.T @ terms, terms.T @ targets).astype(float)
+    residuals = values - (terms @ offset)[mean.rows]
+    variances = np.einsum("ij,ij->j", residuals, residuals) / len(residuals)
+    if (
+        exact := np.sqrt(variances) <= 1e-12 * np.sqrt(np.einsum("ij,ij->j", targets, targets) / len(targets))
+    ).any():
         raise InputError(
             f"`mean` fits {panel.outcome_names[exact.argmax()]!r} exactly, which leaves no variance. "
             "Remove the terms that hold that outcome."
@@ -47,13 +67,12 @@ def units_of(matrix: Floats, names: Sequence[str], panel: Panel) -> Units:
     return Units(basis, offset, math.sqrt(variances.mean()))
 
 
-def table_of(matrix: Floats, panel: Panel, occasions: Floats, units: Units) -> Table:
-    occasion, terms = np.searchsorted(occasions, panel.time), matrix @ units.basis
+def table_of(mean: MeanTerms, panel: Panel, occasions: Floats, units: Units) -> Table:
+    occasion, terms = np.searchsorted(occasions, panel.time), mean.matrix @ units.basis
     outcomes = np.full((panel.n_subjects, len(occasions), panel.values.shape[1]), np.nan)
-    outcomes[panel.subject, occasion] = (panel.values - terms @ units.offset) / units.scale
+    outcomes[panel.subject, occasion] = (panel.values - (terms @ units.offset)[mean.rows]) / units.scale
     # Rounding in the product could make equal rows differ, so sharing is read from the formula's own columns.
-    example, shared = _at_occasions(matrix, occasion, len(occasions))
-    shared = ~(~shared @ (units.basis != 0))
+    shared = ~(~mean.shared @ (units.basis != 0))
     slots, vectors = np.zeros(shared.shape, np.int64), {np.ones(panel.n_subjects).tobytes(): 0}
     for t, c in np.argwhere(~shared):
         # A missed occasion's terms cancel; using the first visit's keeps a constant covariate in one slot.
@@ -63,4 +82,4 @@ def table_of(matrix: Floats, panel: Panel, occasions: Floats, units: Units) -> T
     if len(vectors) > MAX_CELLS:
         raise InputError(f"Occasions x time-varying terms exceeds the limit of {MAX_CELLS}. Shorten `mean`.")
     columns = np.column_stack([np.frombuffer(column) for column in vectors])
-    return Table(outcomes, Terms(columns, slots, np.where(shared, example @ units.basis, 1.0)))
+    return Table(outcomes, Terms(columns, slots, np.where(shared, mean.example @ units.basis, 1.0)))
