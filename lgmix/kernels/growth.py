@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lgmix.kernels.em import COLLAPSE, COLLAPSED, RUNNING
-from lgmix.kernels.growth_sums import BLOCK, Data, Index, Work, add_block, at
+from lgmix.kernels.growth_arrays import BLOCK, Data, Index, Work, at
+from lgmix.kernels.growth_sums import add_block
 from lgmix.kernels.jit import Floats, Ints, kernel, routine
-from lgmix.kernels.lanes import WIDTH, tiles, total
+from lgmix.kernels.lanes import QUAD, WIDTH, quads, tiles, total
 from lgmix.kernels.linalg import fill, multiply
 from lgmix.kernels.quasi_newton import ascend
 
@@ -43,6 +44,7 @@ def _unpack(index: Index, point: Floats, work: Work) -> None:
         multiply(work.factors[k], work.factors[k], work.psi[k])
         for t in range(index.log_noise.shape[1]):
             work.precisions[k, t] = math.exp(-point[index.log_noise[k, t]])
+            work.log_variances[k, t] = point[index.log_noise[k, t]] + math.log(2 * math.pi)
 
 
 @routine
@@ -68,19 +70,19 @@ def _add_gradient(index: Index, point: Floats, k: int, work: Work, gradient: Flo
                 gradient[index.factors[k, a, effect]] += twice * scale * work.factors[k, b, effect]
     if index.scales[k] >= 0:
         gradient[index.scales[k]] += in_scale
-    visits = tiles(work.visit_sums)[k]
+    visits = quads(work.visit_sums)
     for t in range(index.log_noise.shape[1]):
         # Without occasions, this is the gradient in the scale of all V, less Psi's part of it.
-        seen = work.precisions[k, t] * total(visits[1, t]) if len(index.scores) else squares - in_scale
-        gradient[index.log_noise[k, t]] += 0.5 * (seen - total(visits[0, t]))
+        seen = work.precisions[k, t] * total(visits[1, k, t]) if len(index.scores) else squares - in_scale
+        gradient[index.log_noise[k, t]] += 0.5 * (seen - total(visits[0, k, t]))
         if len(index.scores) and index.scores[t] >= 0:
-            gradient[index.scores[t]] -= work.precisions[k, t] * total(visits[2, t])
+            gradient[index.scores[t]] -= work.precisions[k, t] * total(visits[2, k, t])
 
 
 @routine
 def _inform(index: Index, work: Work, information: Floats) -> None:
     """The complete-data information: exact for the means, and of the right size for the rest."""
-    sums, counts, visits = tiles(work.sums), tiles(work.counts), tiles(work.visit_sums)
+    sums, counts, visits = tiles(work.sums), tiles(work.counts), quads(work.visit_sums)
     q, first_mean = work.psi.shape[1], sums.shape[1] - 1 - index.means.shape[1]
     fill(information, 0.0)
     n_subjects = 0.0
@@ -106,9 +108,9 @@ def _inform(index: Index, work: Work, information: Floats) -> None:
             for c in range(index.logits.shape[1]):
                 information[index.logits[k, c], index.logits[other, c]] += value
         for t in range(index.log_noise.shape[1]):
-            information[index.log_noise[k, t], index.log_noise[k, t]] += 0.5 * total(visits[k, 0, t])
+            information[index.log_noise[k, t], index.log_noise[k, t]] += 0.5 * total(visits[0, k, t])
             if len(index.scores) and index.scores[t] >= 0:
-                value = work.precisions[k, t] * total(visits[k, 3, t])
+                value = work.precisions[k, t] * total(visits[3, k, t])
                 information[index.scores[t], index.scores[t]] += value
 
 
@@ -171,20 +173,24 @@ def run(
     """
     k, q, m, t = len(index.groups), index.factors.shape[1], len(data.time_column), index.log_noise.shape[1]
     block, columns = min(BLOCK, len(data.subjects)) * WIDTH, m + q if len(index.scores) else m
+    n_noises = 0 if not len(index.scores) else 1 if index.log_noise[0, 0] == index.log_noise[-1, 0] else k
     work = Work(
         np.zeros((k, m)),
         np.zeros((k, q, q)),
         np.zeros((k, q, q)),
         np.zeros((k, t)),
+        np.zeros((k, t)),
         np.zeros((BLOCK if len(index.scores) > 2 and index.scores[1] >= 0 else 0, m, t * WIDTH)),
-        np.zeros(((k if index.groups[-1] else 1) + 1, columns * (columns + 1) // 2 + 1, block)),
+        np.zeros(t * WIDTH),
+        np.zeros((index.groups[-1] + 1, columns * (columns + 1) // 2 + 1, block)),
+        np.zeros((n_noises, m * (m + 1) // 2 + 2, block)),
         np.zeros((k, q, block)),
         np.zeros((3, k, block)),
         np.zeros((columns + 2, block)),
         np.zeros((k, m, m * WIDTH)),
         np.zeros((k, q, q * WIDTH)),
         np.zeros((k, (1 + index.logits.shape[1]) * WIDTH)),
-        np.zeros((k, 4, t * WIDTH)),
+        np.zeros((4, k, t * QUAD)),
     )
     context = (data, index, work, posterior, probe.part, probe.n_parts)
     if len(probe.gradient):

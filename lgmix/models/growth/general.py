@@ -10,7 +10,7 @@ from lgmix.data.panel import Panel
 from lgmix.kernels import growth as kernel
 from lgmix.kernels.blas import serial_blas
 from lgmix.kernels.em import COLLAPSED, RUNNING
-from lgmix.kernels.growth_sums import BLOCK, Data
+from lgmix.kernels.growth_arrays import BLOCK, Data
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.kernels.lanes import WIDTH, padded, tiled
 from lgmix.kernels.quasi_newton import ascend

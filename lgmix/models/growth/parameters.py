@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lgmix.kernels.growth_sums import Index
+from lgmix.kernels.growth_arrays import Index
 from lgmix.kernels.jit import Floats, Ints
 
 
