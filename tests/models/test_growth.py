@@ -225,6 +225,44 @@ def test_fits_converge_as_an_occasions_variance_goes_to_zero(random):
         assert fit.converged
 
 
+def test_a_variance_that_is_zero_in_the_sample_leaves_the_boundary_on_the_whole_panel(monkeypatch):
+    model, on_boundary = GrowthMixture(residual="occasion"), 0
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(5000, 1)) + rng.normal(size=(5000, 1)) * 0.3 * np.arange(-2, 3)
+    panel = Panel.from_arrays(values + rng.normal(size=(5000, 5)) * [0.3, 1, 1, 1, 1])
+    whole = model.fit(panel, 1)
+    monkeypatch.setattr("lgmix.models.search.SAMPLE_SIZE", 100)
+    for seed in range(10):
+        search = Search(model._variants(panel)[0].problem, Settings(seed))
+        search.solve([1])
+        on_boundary += search.arena.solutions[1].point.min() < -8
+        assert model.fit(panel, 1, seed).loglik == pytest.approx(whole.loglik, abs=1e-4)
+    assert on_boundary
+    assert not whole.flags
+
+
+def test_a_class_on_a_floor_is_flagged_and_one_that_is_only_narrow_is_not():
+    rng, model = np.random.default_rng(0), GrowthMixture(random=None, residual="class")
+    values = 1 + 2 * rng.normal(size=(400, 1)) + rng.normal(size=(400, 1)) * 0.3 * np.arange(5)
+    values = np.maximum(values + rng.normal(size=(400, 5)), 0)
+    assert "Class 2 rests on tied values" in model.fit(Panel.from_arrays(values), 2).flags["tied"]
+    assert not model.fit(Panel.from_arrays(values + rng.normal(0, 0.1, values.shape)), 2).flags
+
+
+def test_occasions_that_agree_in_six_digits_have_their_own_names():
+    frame = growth().frame.eval("time = time + 20240101")
+    fit = GrowthMixture(residual="occasion").fit(Panel.from_long(frame, "id", "time", "y"), 1)
+    assert list(fit.params["term"][-5:]) == [f"variance[2024010{day}]" for day in range(1, 6)]
+
+
+@pytest.mark.parametrize("residual", ["occasion", "class_occasion"])
+def test_an_odd_number_of_classes_with_variances_and_scores_by_occasion(residual):
+    data = growth(n=600)
+    data = data._replace(values=data.values + 15 * (np.arange(600) < 200)[:, None] * (data.values[:, :1] < 4))
+    fit = GrowthMixture(covariance="free", residual=residual, latent_basis=True).fit(data.panel, 3)
+    assert_maximum(fit, data.oracle(fit))
+
+
 @pytest.mark.parametrize("name", ["covariates", "latent basis with all options"])
 def test_scouts_that_hold_the_common_terms_report_the_full_likelihood(name, monkeypatch):
     model, data = CASES[name]

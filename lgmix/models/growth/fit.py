@@ -18,6 +18,7 @@ from lgmix.kernels.blas import serial_blas
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.mixture import Mixture
 from lgmix.models.fit import LikelihoodFit
+from lgmix.models.flags import tie_flags
 from lgmix.models.growth.balanced import is_balanced
 from lgmix.models.growth.designs import Designs, Units, designs_of
 from lgmix.models.growth.general import GeneralProblem, shape_of
@@ -79,7 +80,7 @@ class GrowthFit(LikelihoodFit):
                 f"The fit is on a boundary: {' and '.join(causes)}. Standard errors take that as given. "
                 "A simpler `random`, `covariance` or `residual` may do as well."
             )
-        return flags
+        return flags | tie_flags(self.panel, self.assigned, noise[:, :, None])
 
     def summary(self) -> Summary:
         summary = super().summary()

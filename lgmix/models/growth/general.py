@@ -86,6 +86,9 @@ class GeneralProblem(Problem):
             self.shape, terms, products, visits.reshape(len(visits), size, width), self.data.time_column
         )
 
+    def carried(self, point: Floats, subset: Problem, n_classes: int) -> Floats:
+        return pack(self.parameters(point, n_classes).off_boundary(), self.shape)
+
     @cached_property
     def _own_curves(self) -> tuple[Floats, Floats]:
         """Each subject's least-squares curve, shrunk by a tenth of a visit, and its residual squares."""
@@ -115,14 +118,7 @@ class GeneralProblem(Problem):
             sources, old, sizes = np.zeros(posteriors.shape[:2], np.int64), self._first_guess(), np.ones(1)
         begin = old.take(sources)
         begin.logits[..., 0] += np.log((posteriors.sum(axis=2) + 1e-3) / (sizes[sources] + 1e-3))
-        # The gradient vanishes where a column of L does, so no start sits on that boundary.
-        diagonal = np.einsum("...ii->...i", begin.factors)
-        diagonal += (
-            np.where(diagonal < 0, -0.05, 0.05)
-            * np.exp(begin.log_noise.mean(axis=(1, 2), keepdims=True) / 2)
-            * (shape.covariance != "proportional")
-        )
-        points = pack(begin, shape)
+        points = pack(begin.off_boundary(), shape)
         if not parent or shape.n_common < _MANY_COMMON or steps > self.effort.scouting_steps:
             return self._run(points, n_classes, posteriors, steps, tolerance, NO_POSTERIOR)
         # A step costs the square of the terms, so scouts keep the parent's common coefficients.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -41,6 +41,14 @@ class Parameters:
             self.log_noise[classes],
             self.scores,
         )
+
+    def off_boundary(self) -> Parameters:
+        """The gradient vanishes with a column of L or a residual variance, so no climb leaves either at 0."""
+        noise, factors = np.exp(self.log_noise), self.factors.copy()
+        usual, diagonal = noise.mean(axis=-1, keepdims=True), np.einsum("...ii->...i", factors)
+        diagonal[:] = np.copysign(np.maximum(abs(diagonal), 0.05 * np.sqrt(usual)), diagonal)
+        log_noise = np.where(noise < 1e-3 * usual, np.log(0.05 * usual), self.log_noise)
+        return replace(self, factors=factors, log_noise=log_noise)
 
 
 @cache

@@ -50,7 +50,9 @@ def reported(found: Parameters, units: Units, designs: Designs, shares: Floats) 
 
 def table_of(values: Reported, variances: Reported, designs: Designs) -> pd.DataFrame:
     model, own, names = designs.model, designs.n_own, designs.mean_names
-    times = [f"{time:g}" for time in designs.occasions]
+    for digits in range(6, 18):  # Dates such as 20240131 need more than six.
+        if len(set(times := [f"{time:.{digits}g}" for time in designs.occasions])) == len(times):
+            break
     psi_of = 0 if model.covariance == "shared" else slice(None)
     noise_terms = (
         [f"variance[{time}]" for time in times] if model.residual.endswith("occasion") else ["variance"]
