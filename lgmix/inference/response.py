@@ -42,9 +42,10 @@ class Response:
 
     def _keep(self, direction: Floats, effect: Floats) -> bool:
         self._count %= len(self._effects)  # When full, start again.
-        shares = self._effects[: self._count] @ effect
-        effect -= shares @ self._effects[: self._count]
-        direction -= shares @ self._directions[: self._count]
+        for _ in range(2):  # One pass can leave the effects far from orthogonal.
+            shares = self._effects[: self._count] @ effect
+            effect -= shares @ self._effects[: self._count]
+            direction -= shares @ self._directions[: self._count]
         if not (length := np.linalg.norm(effect)) > 1e-7:
             return False
         self._directions[self._count], self._effects[self._count] = direction / length, effect / length

@@ -192,9 +192,15 @@ class Fit(ABC):
         title = f"{type(self.model).__name__}, {self.n_classes} class{'es' * (self.n_classes > 1)}"
         return Summary(title, facts, tables, [*self.flags.values(), *panel.notes])
 
-    def plot_data(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def _quick_curves(self) -> pd.DataFrame:
+        """`curves`, without intervals if those take long."""
+        return self.curves()
+
+    def plot_data(self, bands: bool = True) -> tuple[pd.DataFrame, pd.DataFrame]:
         """What `plot` draws: the curves where their class has data, and a seeded sample of subjects."""
-        panel, curves = self.panel, self.curves()
+        panel, curves = self.panel, self.curves() if bands else self._quick_curves()
+        if not bands:
+            curves = curves.assign(std_error=np.nan, conf_low=np.nan, conf_high=np.nan)
         spans = (
             pd.Series(panel.time)
             .groupby(self.assigned[panel.subject] + 1)

@@ -67,11 +67,10 @@ class GaussianFit(MatrixNormalFit):
 
     @cached_property
     def params(self) -> pd.DataFrame:
-        names, (means, variances) = cell_names(self.panel), self._mean_curves()
-        shape = (self.n_classes, len(names))
+        names, variances = cell_names(self.panel), self._variances_of(self._typical_terms)
         return parameter_table(
             rows_of("weight", ["share"], self.estimates.weights[:, None], self._sampling[0][:, None]),
-            rows_of("mean", names, means.reshape(shape), variances.reshape(shape)),
+            rows_of("mean", names, self.estimates.user_theta[:, 0], variances[:, 0]),
             covariance_rows("covariance", names, self.mixture().covariances),
         )
 
@@ -83,9 +82,8 @@ class GaussianFit(MatrixNormalFit):
         return _table(panel.wide(self.panel.occasions), self.estimates.units)
 
     def _means(self, panel: Panel, classes: Ints) -> Floats:
-        means = self.mixture().means.reshape(self.n_classes, len(self.panel.occasions), -1)
-        return means[classes[panel.subject], np.searchsorted(self.panel.occasions, panel.time)]
+        return self._class_means[classes[panel.subject], np.searchsorted(self.panel.occasions, panel.time)]
 
-    def _mean_curves(self) -> tuple[Floats, Floats]:
-        shape = (self.n_classes, len(self.panel.occasions), -1)
-        return self.mixture().means.reshape(shape), self._variances_of(np.ones((1, 1))).reshape(shape)
+    @property
+    def _typical_terms(self) -> Floats:
+        return np.ones((1, 1))

@@ -39,14 +39,14 @@ def trajectory_figures(fit: Fit) -> tuple[Figure, Figure]:
 
 
 def every_model_figure(fits: Sequence[Fit]) -> Figure:
-    parts = [fit.plot_data() for fit in fits]
+    # The bands of a class with a few subjects would hide everything else.
+    parts = [fit.plot_data(bands=False) for fit in fits]
     curves = pd.concat(
         [part.assign(n_classes=fit.n_classes) for fit, (part, _) in zip(fits, parts, strict=True)]
     )
-    # The bands of a class with a few subjects would hide everything else.
-    drawn = curves.assign(facet="K = " + curves["n_classes"].astype(str), conf_low=np.nan, conf_high=np.nan)
+    drawn = curves.assign(facet="K = " + curves["n_classes"].astype(str))
     caption = "Class means of the best model with each number of classes, K. Classes are numbered by size."
-    return _trajectories(fits[0], "all_models", drawn, parts[0][1].head(0), caption, curves)
+    return _trajectories(fits[0], "all_models", drawn, parts[0][1].head(0), caption, curves.dropna(axis=1))
 
 
 def _trajectories(

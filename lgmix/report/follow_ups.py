@@ -99,7 +99,7 @@ def _three_step(name: str, result: ThreeStepResult) -> list[Block]:
     subjects = f"{result.n_subjects:,} subjects; {result.n_missing:,} left out for missing values."
     return [
         *map(Notice, result.notes),
-        Table(name, result.table, f"{result.title}. {subjects}"),
+        Table(name, result.table, f"{result.title}; {subjects}"),
         Table(f"{name}_tests", result.tests, "Wald tests, not adjusted for multiplicity."),
     ]
 

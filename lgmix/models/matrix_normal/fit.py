@@ -95,9 +95,10 @@ class MatrixNormalFit(LikelihoodFit):
     def _means(self, panel: Panel, classes: Ints) -> Floats:
         """(rows, p): each row's mean, for subjects in these classes."""
 
+    @property
     @abstractmethod
-    def _mean_curves(self) -> tuple[Floats, Floats]:
-        """(K, T, p) class means at typical covariates, and their variances."""
+    def _typical_terms(self) -> Floats:
+        """The mean's terms at typical covariates: a row for each of the kernel's occasions."""
 
     @property
     def flags(self) -> dict[str, str]:
@@ -126,7 +127,7 @@ class MatrixNormalFit(LikelihoodFit):
     def _variances_of(self, rows: Floats) -> Floats:
         """(K, rows, p) variances of rows @ Theta."""
         rows = rows @ self.estimates.units.basis
-        return np.einsum("ra,kiab,rb->kri", rows, self._sampling[1], rows)
+        return (rows @ self._sampling[1] * rows).sum(axis=3).mT
 
     def _draw(self, panel: Panel, rng: np.random.Generator) -> tuple[Floats, Ints]:
         classes = rng.choice(self.n_classes, panel.n_subjects, p=self.estimates.weights)
@@ -137,7 +138,17 @@ class MatrixNormalFit(LikelihoodFit):
 
     def curves(self) -> pd.DataFrame:
         """Class means at each occasion, with 95% intervals."""
-        return curve_table(self.panel, self.panel.occasions, *self._mean_curves())
+        means = self._class_means
+        variances = self._variances_of(self._typical_terms).reshape(means.shape)
+        return curve_table(self.panel, self.panel.occasions, means, variances)
+
+    def _quick_curves(self) -> pd.DataFrame:
+        return curve_table(self.panel, self.panel.occasions, self._class_means)
+
+    @property
+    def _class_means(self) -> Floats:
+        means = self._typical_terms @ self.estimates.user_theta
+        return means.reshape(self.n_classes, len(self.panel.occasions), -1)
 
     def _fitted(self) -> Floats:
         # Some subjects at a time, since the design can have a column for each occasion.

@@ -125,6 +125,6 @@ class PatternFit(MatrixNormalFit):
             means[rows] = matrix[rows] @ theta
         return means
 
-    def _mean_curves(self) -> tuple[Floats, Floats]:
-        rows = self._design.matrix(typical_visits(self.panel, self._design.columns, self.panel.occasions))
-        return rows @ self.estimates.user_theta, self._variances_of(rows)
+    @cached_property
+    def _typical_terms(self) -> Floats:
+        return self._design.matrix(typical_visits(self.panel, self._design.columns, self.panel.occasions))
