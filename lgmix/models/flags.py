@@ -52,7 +52,7 @@ def tie_flags(panel: Panel, assigned: Ints, variances: Floats) -> dict[str, str]
             ]
             distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
             if counts.max(initial=0) > max(counts.sum() / 2, 2):
-                when = f" at {panel.time_name} {panel.occasions[occasion]:g}" * (narrow.shape[1] > 1)
+                when = f" at {panel.time_name} {panel.occasions[occasion]:.10g}" * (narrow.shape[1] > 1)
                 value = f"{panel.outcome_names[outcome]} = {distinct[counts.argmax()]:zg}{when}"
                 return {
                     "tied": f"Class {k + 1} rests on tied values: most of it has {value}, and its small "

@@ -73,5 +73,13 @@ def curve_table(panel: Panel, times: Floats, means: Floats, variances: Floats | 
     return pd.DataFrame(labels | wald_columns(means, variances))
 
 
+def time_names(times: Floats) -> list[str]:
+    """Six digits, or as many as tell the times apart: dates such as 20240131 need more."""
+    for digits in range(6, 18):
+        if len(set(names := [f"{time:.{digits}g}" for time in times])) == len(times):
+            break
+    return names
+
+
 def cell_names(panel: Panel) -> list[str]:
-    return [f"{outcome}[{time:g}]" for time in panel.occasions for outcome in panel.outcome_names]
+    return [f"{outcome}[{time}]" for time in time_names(panel.occasions) for outcome in panel.outcome_names]

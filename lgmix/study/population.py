@@ -18,7 +18,7 @@ from lgmix.models.base import Model
 from lgmix.models.fit import LikelihoodFit
 from lgmix.models.growth.model import GrowthMixture
 from lgmix.models.options import MAX_CLASSES
-from lgmix.models.tidy import covariance_rows, rows_of
+from lgmix.models.tidy import covariance_rows, rows_of, time_names
 
 MAX_TIMES = 200
 MAX_VALUES = 50_000_000  # subjects x times in one sample
@@ -127,7 +127,7 @@ class Population:
     @cached_property
     def params(self) -> pd.DataFrame:
         """component, class, term and truth, named as in the `params` of growth and Gaussian mixtures."""
-        times = [f"{time:g}" for time in self._times]
+        times = time_names(self._times)
         cells = [f"y[{time}]" for time in times]
         noise_terms = ["variance"] if self._noise.shape[1] == 1 else [f"variance[{time}]" for time in times]
         parts = [rows_of("weight", ["share"], self._shares[:, None])]

@@ -176,6 +176,12 @@ def test_a_spike_on_ties_yields_to_the_best_other_candidate_which_gets_the_full_
     assert model.choose(panel, [1, 2]).loglik == pytest.approx(choice.best.loglik)
 
 
+@pytest.mark.parametrize("model", [GaussianMixture("VVV"), CovariancePatternMixture("1"), KMeans()], ids=repr)
+def test_dates_as_numbers_name_different_parameters(model):
+    params = model.fit(Panel.from_arrays(growth(gaps=False).values, 20240101 + np.arange(5)), 2).params
+    assert not params.duplicated(["component", "class", "term"]).any()
+
+
 def test_collapse_is_a_row_of_the_table_and_an_error_of_the_fit():
     panel = growth(n=12, gaps=False).panel
     choice = GaussianMixture("VVV").select(panel, [1, 4])

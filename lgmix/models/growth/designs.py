@@ -157,8 +157,8 @@ class Designs:
         if (occasion < 0).any():
             raise InputError(
                 f"This model has parameters for each fitted occasion, and {self.time_name} "
-                f"{times[occasion < 0][0]:g} is not one. Use the times "
-                f"{', '.join(f'{time:g}' for time in self.occasions)}."
+                f"{times[occasion < 0][0]:.10g} is not one. Use the times "
+                f"{', '.join(f'{time:.10g}' for time in self.occasions)}."
             )
         return occasion
 

@@ -8,7 +8,7 @@ import pandas as pd
 from lgmix.kernels.jit import Floats
 from lgmix.models.growth.designs import Designs, Units
 from lgmix.models.growth.parameters import Parameters
-from lgmix.models.tidy import covariance_rows, parameter_table, rows_of
+from lgmix.models.tidy import covariance_rows, parameter_table, rows_of, time_names
 
 
 class Reported(NamedTuple):
@@ -50,9 +50,7 @@ def reported(found: Parameters, units: Units, designs: Designs, shares: Floats) 
 
 def table_of(values: Reported, variances: Reported, designs: Designs) -> pd.DataFrame:
     model, own, names = designs.model, designs.n_own, designs.mean_names
-    for digits in range(6, 18):  # Dates such as 20240131 need more than six.
-        if len(set(times := [f"{time:.{digits}g}" for time in designs.occasions])) == len(times):
-            break
+    times = time_names(designs.occasions)
     psi_of = 0 if model.covariance == "shared" else slice(None)
     noise_terms = (
         [f"variance[{time}]" for time in times] if model.residual.endswith("occasion") else ["variance"]

@@ -37,7 +37,7 @@ def grid_of(panel: Panel) -> Floats:
         occasion, outcome = np.argwhere(constant)[0]
         raise InputError(
             f"{panel.outcome_names[outcome]!r} does not vary between subjects at {panel.time_name} "
-            f"{panel.occasions[occasion]:g}, so it has no variance to estimate. Leave out that occasion."
+            f"{panel.occasions[occasion]:.10g}, so it has no variance to estimate. Leave out that occasion."
         )
     return grid
 

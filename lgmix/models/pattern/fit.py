@@ -16,7 +16,7 @@ from lgmix.models.matrix_normal.fit import MatrixNormalFit
 from lgmix.models.matrix_normal.problem import Table
 from lgmix.models.matrix_normal.structures import Form
 from lgmix.models.pattern.table import MeanTerms, table_of
-from lgmix.models.tidy import covariance_rows, parameter_table, rows_of
+from lgmix.models.tidy import covariance_rows, parameter_table, rows_of, time_names
 from lgmix.models.typical import typical_visits
 
 
@@ -71,7 +71,7 @@ class PatternFit(MatrixNormalFit):
     @cached_property
     def params(self) -> pd.DataFrame:
         k, outcomes = self.n_classes, self.panel.outcome_names
-        times = [f"{time:g}" for time in self.panel.occasions]
+        times = time_names(self.panel.occasions)
         later, earlier = np.nonzero(np.tri(len(times), k=-1) - np.tri(len(times), k=-1 - self._form.order))
         terms = [f"{outcome}: {term}" for term in self._design.names for outcome in outcomes]
         lags = [f"{times[a]} on {times[b]}" for a, b in zip(later, earlier, strict=True)]
