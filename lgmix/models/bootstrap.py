@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import pickle
 import uuid
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -67,11 +67,7 @@ class BootstrapTest(Summarised):
 
     @property
     def notes(self) -> list[str]:
-        notes = [
-            f"The observed fit with {fit.n_classes} classes did not converge, so the statistic is uncertain."
-            for fit in (self.null, self.alternative)
-            if not fit.converged
-        ]
+        notes = [*_doubts(self.null), *_doubts(self.alternative)]
         if self.n_failed:
             low, high = ((1 + self._n_as_large + extra) / (1 + self.draws) for extra in (0, self.n_failed))
             notes.append(
@@ -91,6 +87,20 @@ class BootstrapTest(Summarised):
         }
         title = f"Bootstrap test of {self.alternative.n_classes} classes against {self.null.n_classes}"
         return Summary(title, facts, notes=self.notes)
+
+
+def _doubts(fit: LikelihoodFit) -> Iterator[str]:
+    """Why the p-value may not mean what it seems to. The draws are normal, so they have no ties."""
+    subject, search = f"The observed fit with {fit.n_classes} classes", fit.search
+    if not fit.converged:
+        yield f"{subject} did not converge, so the statistic is uncertain."
+    if "tied" in fit.flags:
+        yield f"{subject} rests on tied values, which the draws lack, so its test is not valid."
+    elif 2 * search.n_collapsed > search.n_starts:
+        yield (
+            f"{subject} is the best left after {search.n_collapsed} of {search.n_starts} starts collapsed, "
+            "so its test can miss real classes. Share the variances."
+        )
 
 
 def bootstrap_test(selection: Selection, n_classes: int, drawing: Drawing) -> BootstrapTest:
@@ -133,7 +143,7 @@ def with_tests(selection: Selection, criterion: str, drawing: Drawing) -> Select
         criterion=criterion,
         extra_columns={"blrt_p": column},
         preference=chosen,
-        extra_notes=tuple(notes),
+        extra_notes=tuple(dict.fromkeys(notes)),
         draws=drawing.draws,
     )
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from analyses.bootstrap_size import generate
-from lgmix import CovariancePatternMixture, GaussianMixture, GrowthMixture, InputError, KMeans
+from lgmix import CovariancePatternMixture, GaussianMixture, GrowthMixture, InputError, KMeans, Panel
 from lgmix.models import bootstrap
 from tests.models import samples
+from tests.models.test_search import with_a_narrow_class
 
 
 def lines(n_classes, n=150, seed=0):
@@ -140,3 +141,17 @@ def test_the_criterion_finds_two_classes():
 def test_bad_options(call, message):
     with pytest.raises(InputError, match=message):
         call(lines(1))
+
+
+def test_a_statistic_that_comes_from_ties_has_a_note():
+    model = GaussianMixture("VVI")
+    tied, smooth = (model.bootstrap_lrt(with_a_narrow_class(tied), 2, draws=1) for tied in (True, False))
+    assert "2 classes rests on tied values" in tied.notes[0]
+    assert smooth.notes == []
+
+
+def test_a_statistic_left_by_collapsed_starts_has_a_note():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(2.0, (200, 5)) * (rng.random((200, 1)) > 0.35)
+    model = GrowthMixture(covariance="free", residual="class")
+    assert "starts collapsed" in model.bootstrap_lrt(Panel.from_arrays(counts), 2, draws=1).notes[0]
