@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lgmix.data.checks import counted
-from lgmix.display.criteria import plot_criteria
+from lgmix.display.criteria import passes_over, plot_criteria
 from lgmix.models.fit import Fit, LikelihoodFit
 from lgmix.models.growth.designs import TIME
 from lgmix.models.selection import Selection
@@ -43,13 +43,14 @@ def specification(fit: Fit) -> dict[str, Any]:
     return {name: "none" if value is None else value for name, value in options.items()}
 
 
-def chosen_by(criterion: str | None) -> str:
+def chosen_by(tried: pd.DataFrame, criterion: str | None) -> str:
     others = {
         None: "Only one model was fitted.",
         "silhouette": "The largest mean silhouette width.",
         "blrt": "The bootstrap likelihood-ratio test of each number of classes against one fewer.",
     }
-    return others.get(criterion, f"The lowest {str(criterion).upper()}.")
+    but = ", passing over the flagged fits that Models tried names" * passes_over(tried, criterion)
+    return others.get(criterion, f"The lowest {str(criterion).upper()}{but}.")
 
 
 def starts_used(fit: Fit) -> str:
@@ -70,12 +71,12 @@ def selection_notes(selection: Selection) -> list[str]:
     return notes
 
 
-def result_section(fit: Fit, criterion: str | None) -> Section:
+def result_section(fit: Fit, tried: pd.DataFrame, criterion: str | None) -> Section:
     facts = {
         "Method": type(fit.model).__name__,
         "Options": "; ".join(f"{name}: {value}" for name, value in specification(fit).items()),
         "Classes": f"{fit.n_classes}, with {' + '.join(f'{size:,}' for size in _sizes(fit))} subjects",
-        "Chosen by": chosen_by(criterion),
+        "Chosen by": chosen_by(tried, criterion),
     }
     if isinstance(fit, LikelihoodFit):
         facts["Fit"] = f"Log-likelihood {fit.loglik:.3f} with {fit.n_params} parameters; BIC {fit.bic:.2f}"

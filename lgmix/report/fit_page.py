@@ -92,7 +92,7 @@ def write_fit_page(
     tried = selection.table if selection else pd.DataFrame([only_row])
     criterion = selection.criterion if selection and len(tried) > 1 else None
     sections = [
-        result_section(fit, criterion),
+        result_section(fit, tried, criterion),
         data_section(fit),
         models_section(fit, tried, selection),
         estimates_section(fit),

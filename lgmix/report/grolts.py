@@ -50,7 +50,7 @@ def checklist_section(
          f"In the model: {', '.join(covariates) or 'none'}. Predictors of class: {predictors or 'none'}.",
          "Say how each was measured and coded." if covariates or predictors else ""),
         ("9", "The number of random starts and of final runs", starts_used(fit), ""),
-        ("10", "The statistics that chose the model", chosen_by(criterion),
+        ("10", "The statistics that chose the model", chosen_by(tried, criterion),
          "Say how you chose the number of classes." if one_count else "Add any reasons of substance."),
         ("11", "How many models were fitted, one class among them",
          f"{len(tried)} here, {'with' if one_class else 'without'} a one-class model.",

@@ -12,6 +12,7 @@ from lgmix.report import page
 from lgmix.report.fit_data import data_section
 from lgmix.report.fit_figures import residual_blocks
 from lgmix.report.folder import ResultFolder
+from tests.models.test_search import with_a_narrow_class
 
 NAME = "=<b>$y$ {0}"
 
@@ -56,6 +57,14 @@ def test_the_checklist_has_every_item_and_marks_the_authors(folder):
         False,
     ]
     assert items["In this report"][["6a", "10"]].tolist() == ["random: 1.", "The lowest AIC."]
+
+
+def test_a_choice_that_is_not_the_lowest_says_so(tmp_path, no_figures):
+    choice = lgmix.GaussianMixture("VVI").select(with_a_narrow_class(tied=True), [1, 2])
+    text = lgmix.write_report(choice, tmp_path).read_text("utf-8")
+    assert "The lowest BIC." not in text and text.count("The lowest BIC, passing over") == 2
+    titles = [facet.opts.get("plot", backend="bokeh").kwargs["title"] for facet in choice.plot()]
+    assert "BIC chooses 1, passing over flagged fits" in " ".join(titles).replace("\n", " ")
 
 
 def test_the_pages_python_reproduces_it(folder, monkeypatch, no_figures):
