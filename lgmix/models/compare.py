@@ -33,6 +33,7 @@ class Comparison(Summarised):
 
     table: pd.DataFrame
     fits: dict[str, Fit]
+    notes: tuple[str, ...] = ()  # of each method's choice
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
@@ -81,7 +82,7 @@ class Comparison(Summarised):
         }
         facts = dict(zip(self.table["method"], self.table["model"], strict=True))
         notes = [f"{row.method} was not fitted. {row.reason}" for row in self.table[~fitted].itertuples()]
-        return Summary("Comparison of methods", facts, tables, notes)
+        return Summary("Comparison of methods", facts, tables, [*notes, *self.notes])
 
 
 def compare(
@@ -97,7 +98,7 @@ def compare(
     `models` is a list, or a dict from names. The default is k-means, a Gaussian and a growth mixture.
     """
     n_classes = list(n_classes) if isinstance(n_classes, Iterable) else n_classes
-    rows, fits = [], {}
+    rows, fits, notes = [], {}, []
     for name, model in _named(models).items():
         try:
             selection = model.select(panel, n_classes, seed, progress=progress)
@@ -105,6 +106,7 @@ def compare(
         except LgmixError as error:
             rows.append({"method": name, "model": repr(model), "flags": "", "reason": str(error)})
             continue
+        notes += [f"{name}. {note}" for note in selection.notes]
         chosen = {"n_classes": fit.n_classes, "criterion": selection.criterion, "model": repr(fit.model)}
         rows.append(
             {"method": name, **chosen, "subjects": fit.panel.n_subjects, **fit.table_row(), "reason": ""}
@@ -112,7 +114,7 @@ def compare(
     if not fits:
         raise InputError(f"No method could be fitted. {' '.join(dict.fromkeys(r['reason'] for r in rows))}")
     counts = dict.fromkeys(("n_classes", "subjects", "n_params"), "Int64")
-    return Comparison(pd.DataFrame(rows, columns=_COLUMNS).astype(counts), fits)
+    return Comparison(pd.DataFrame(rows, columns=_COLUMNS).astype(counts), fits, tuple(notes))
 
 
 def _named(models: Any) -> dict[str, Model]:

@@ -4,6 +4,7 @@ import pytest
 
 from lgmix import DataWarning, GaussianMixture, GrowthMixture, InputError, KMeans, Panel, compare
 from tests.models import samples
+from tests.models.test_search import with_a_narrow_class
 
 
 def test_each_method_makes_its_own_choice():
@@ -69,3 +70,9 @@ def test_a_method_that_cannot_take_the_panel_says_why(panel, fitted, reason):
 def test_bad_options(options, message):
     with pytest.raises(InputError, match=message):
         compare(samples.growth().panel, **options)
+
+
+def test_a_fit_that_was_passed_over_is_named():
+    found = compare(with_a_narrow_class(tied=True), [1, 2], models={"diagonal": GaussianMixture("VVI")})
+    (note,) = found.summary().notes
+    assert note.startswith("diagonal.") and note.endswith("passed over as tied.")
