@@ -66,7 +66,7 @@ def climb(
                 if steps >= due:
                     due = steps + _STRETCH
                     calm, checkpoint = calm + 1 if best - checkpoint <= tolerance else 0, best
-                if calm == _CALM_STRETCHES or abs(gain) <= 1e-4 * tolerance:
+                if calm == _CALM_STRETCHES or abs(gain) <= 1e-2 * tolerance:
                     state = CONVERGED
                 _copy(trial, points[start])
                 _extrapolate(image, last_image, n_free, streak / (streak + 0.7), trial)

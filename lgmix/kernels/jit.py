@@ -1,5 +1,6 @@
 """How kernels are compiled: their options, and the notice on a first run."""
 
+import gc
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -53,13 +54,17 @@ def template(function: Callable[..., Any]) -> Any:
 
 
 # LLVM's options while lgmix compiles, and their defaults. Unrolled, our short loops compile and run slower.
-_LLVM_OPTIONS = {"unroll-max-count": (1, 2**32 - 1), "enable-epilogue-vectorization": (0, 1)}
+_LLVM_OPTIONS = {
+    "unroll-max-count": (1, 2**32 - 1),
+    "force-vector-interleave": (1, 0),
+    "enable-epilogue-vectorization": (0, 1),
+}
 
 
 class _WhileCompiling(event.Listener):
     """Says so once, and sets the process up for it. Other packages' code gets the defaults back."""
 
-    announced, depth = False, 0
+    announced, depth, collected = False, 0, False
 
     def on_start(self, compiling: event.Event) -> None:
         if not self.announced and _is_ours(compiling):
@@ -72,7 +77,10 @@ class _WhileCompiling(event.Listener):
 
     def _nest(self, change: int) -> None:
         if change:
+            self.collected = self.collected if self.depth else gc.isenabled()
             self.depth += change
+            # Looking for garbage among the compiler's objects takes a tenth of its time.
+            (gc.enable if self.collected and not self.depth else gc.disable)()
             for name, (ours, default) in _LLVM_OPTIONS.items():
                 llvm.set_option("lgmix", f"-{name}={ours if self.depth else default}")
 
