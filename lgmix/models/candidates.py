@@ -15,7 +15,6 @@ from lgmix.errors import FitError
 from lgmix.inference.criteria import information_criterion
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.fit import Fit, Maximum, SearchRecord
-from lgmix.models.flags import UNSOUND
 from lgmix.models.problem import Problem, Solution
 from lgmix.models.search import Search, distinct
 
@@ -82,8 +81,7 @@ class Candidate:
 
     @property
     def faults(self) -> list[str]:
-        """The flags for which a choice passes over this candidate."""
-        return [flag for flag in self.fit.flags if flag in UNSOUND] if self.solution else []
+        return self.fit.faults if self.solution else []
 
     @property
     def fit(self) -> Fit:

@@ -20,7 +20,7 @@ from lgmix.inference.classification import Classification, classify, entropy
 from lgmix.inference.criteria import CRITERIA, information_criterion
 from lgmix.inference.three_step import ThreeStepResult
 from lgmix.kernels.jit import Floats, Ints
-from lgmix.models.flags import class_flags
+from lgmix.models.flags import UNSOUND, class_flags
 from lgmix.models.saved import save_fit
 from lgmix.models.search import SAME_MAXIMUM, Settings
 from lgmix.models.stability import Stability, stability
@@ -126,6 +126,11 @@ class Fit(ABC):
                 "Only one start reached this maximum, so a better one may exist. Raise `starts`."
             )
         return flags
+
+    @cached_property
+    def faults(self) -> list[str]:
+        """The flags for which `select` passes over a fit."""
+        return [flag for flag in self.flags if flag in UNSOUND]
 
     def predict(self, panel: Panel) -> pd.DataFrame:
         """The posterior class probabilities of new subjects."""

@@ -1,6 +1,7 @@
 """Classes that should not be taken at face value."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,11 +9,11 @@ from lgmix.data.panel import Panel
 from lgmix.kernels.jit import Floats, Ints
 
 # A fit with one of these flags yields to any without.
-UNSOUND = ("not_converged", "empty", "duplicate", "tied")
+UNSOUND = ("not_converged", "empty", "duplicate", "tied", "spurious")
 EMPTY = 0.5  # expected subjects
 TINY_SUBJECTS, TINY_SHARE = 5, 0.01
 _ALIKE = 0.05  # The spread of two classes' log posterior odds under which no subject tells them apart.
-_NARROW = 0.01  # of the pooled variance
+_NARROW = 0.01  # of a usual variance
 
 
 def class_flags(posterior: Floats) -> dict[str, str]:
@@ -58,6 +59,22 @@ def tie_flags(panel: Panel, assigned: Ints, variances: Floats) -> dict[str, str]
                     "tied": f"Class {k + 1} rests on tied values: most of it has {value}, and its small "
                     "variance there inflates the likelihood. Share the variances."
                 }
+    return {}
+
+
+def spurious_flags(assigned: Ints, dimension: float, narrowness: Callable[[int], float]) -> dict[str, str]:
+    """Classes of a few subjects who happen to lie close together, or close to a plane.
+
+    `dimension` subjects would give a singular covariance. `narrowness(k)` is the least ratio, over all
+    directions, of a class's variance to the largest class's.
+    """
+    sizes = np.bincount(assigned).tolist()
+    few = max(2 * (dimension + 1), TINY_SUBJECTS)
+    if found := [k + 1 for k, size in enumerate(sizes) if k and size < few and narrowness(k) < _NARROW]:
+        return {
+            "spurious": f"{_classes(found)}: too few subjects for a covariance of their own, which "
+            "has nearly collapsed and inflates the likelihood. Fit fewer classes, or share the variances."
+        }
     return {}
 
 

@@ -25,7 +25,7 @@ EVERY_KIND = tuple(Start(kind, sphered=True) for kind in (SPLIT, CARVE, SCATTER,
 
 
 class Effort(NamedTuple):
-    kinds: tuple[Start, ...]
+    kinds: tuple[Start, ...]  # SPLIT first
     starts: int  # of each kind in one round
     scouting_steps: int  # for every start
     finalists: int  # the best of each kind, which run on

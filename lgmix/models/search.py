@@ -83,11 +83,13 @@ class Search:
         each = math.ceil(self.settings.starts / len(effort.kinds)) if self.settings.starts else effort.starts
         # A floor on the classes' share needs the lesser maxima too.
         finalists = each if self.settings.min_share else math.ceil(each * effort.finalists / effort.starts)
+        # Any of the parent's classes may hide two, so a round splits each of them.
+        kinds = effort.kinds[:1] * ((n_classes - 2) // each * (not self.settings.starts)) + effort.kinds
         for _ in range(effort.rounds):
-            scouts = self._scout(n_classes, effort.kinds, each, rng)
+            scouts = self._scout(n_classes, kinds, each, rng)
             by_kind = [scouts[low : low + each] for low in range(0, len(scouts), each)]
             rough = self._finish(by_kind, n_classes, finalists, ROUGH)
-            n_starts += each * len(effort.kinds)
+            n_starts += len(scouts)
             n_collapsed += sum(run.state == COLLAPSED for run in rough)
             if -math.inf < max(run.objective for run in (*finished, *rough)) < floor:
                 return self._conclude(n_classes, finished + rough, n_starts, n_collapsed, None)
@@ -130,7 +132,7 @@ class Search:
         return (known.finished, known.n_starts, known.n_collapsed) if known else ([], 0, 0)
 
     def carry_over(self, n_classes: int) -> None:
-        """Take any sample's best maxima to the whole panel, each standing for the starts that reached it."""
+        """Take any sample's best maxima to the whole panel."""
         if not self._sample:
             return
         found = self._sample.solutions[n_classes]
@@ -139,11 +141,12 @@ class Search:
             self.solutions[n_classes] = None
             return
         lesser = [run for run in found.finished if run.objective <= found.objective]
-        leaders, copies = zip(*distinct(lesser)[: 2 if polish else 1], strict=True)
         source = self._sample.problem
-        carried = [run._replace(point=self.problem.carried(run.point, source, n_classes)) for run in leaders]
-        climbed = self._climb(carried, n_classes, CLOSE if polish else ROUGH)
-        finished = [run for run, times in zip(climbed, copies, strict=True) for _ in range(times)]
+        carried = [
+            (run._replace(point=self.problem.carried(run.point, source, n_classes)), copies)
+            for run, copies in distinct(lesser)[: 2 if polish else 1]
+        ]
+        finished = self._climb_maxima(carried, n_classes, CLOSE if polish else ROUGH)
         self._conclude(n_classes, finished, found.n_starts, found.n_collapsed, polish)
 
     def _scout(
@@ -207,6 +210,11 @@ class Search:
             else []
         )
 
+    def _climb_maxima(self, maxima: list[tuple[Run, int]], n_classes: int, tolerance: float) -> list[Run]:
+        """One run climbs for all that reached its maximum."""
+        climbed = self._climb([run for run, _ in maxima], n_classes, tolerance)
+        return [run for run, (_, copies) in zip(climbed, maxima, strict=True) for _ in range(copies)]
+
     def _finish(self, groups: list[list[Run]], n_classes: int, finalists: int, tolerance: float) -> list[Run]:
         """The scouts that converged or collapsed, and the best of each group run to the end."""
         ended: list[Run] = []
@@ -234,7 +242,11 @@ class Search:
             )
             (near if in_reach and run.tolerance > CLOSE else others).append(run)
         return _ranked(
-            [run for run in self._climb(near, n_classes, CLOSE) + others if run.state != COLLAPSED]
+            [
+                run
+                for run in self._climb_maxima(distinct(near), n_classes, CLOSE) + others
+                if run.state != COLLAPSED
+            ]
         )
 
     def _conclude(

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import eigvalsh
 
 from lgmix import CovariancePatternMixture, FitError, GaussianMixture, GrowthMixture, KMeans, Panel
 from lgmix.models.flags import class_flags
@@ -180,6 +181,32 @@ def test_a_spike_on_ties_yields_to_the_best_other_candidate_which_gets_the_full_
 def test_dates_as_numbers_name_different_parameters(model):
     params = model.fit(Panel.from_arrays(growth(gaps=False).values, 20240101 + np.arange(5)), 2).params
     assert not params.duplicated(["component", "class", "term"]).any()
+
+
+@pytest.mark.parametrize("seed", range(20, 30))
+def test_many_clear_classes_are_all_found(seed):
+    rng, ramp = np.random.default_rng(seed), np.linspace(0, 1, 8)[:, None]
+    classes = rng.choice(6, 800, p=rng.dirichlet(np.full(6, 2.0)) * 0.85 + 0.025)
+    values = 2 * (rng.normal(size=(6, 1, 4)) + rng.normal(size=(6, 1, 4)) * ramp)[classes]
+    values += 0.5 * (rng.normal(size=(800, 1, 4)) + rng.normal(size=(800, 1, 4)) * ramp)
+    values += rng.normal(0, 0.7, values.shape)
+    fit = CovariancePatternMixture("time").fit(Panel.from_arrays(values), 6)
+    assert len(set(pd.crosstab(classes, fit.assigned).idxmax(axis=1))) == 6
+
+
+@pytest.mark.parametrize(
+    ("count", "spread", "flagged"), [(9, 0.03, True), (9, 1.0, False), (40, 0.03, False)]
+)
+def test_a_flat_class_is_spurious_only_if_it_has_few_subjects(count, spread, flagged):
+    values = np.random.default_rng(0).normal(size=(200, 5))
+    values[:count] = 30 + values[:count] * [1, 1, 1, 1, spread]
+    values = values @ np.linalg.qr(values[-5:])[0]
+    choice = GaussianMixture(["EEE", "VVV"]).select(Panel.from_arrays(values), [2])
+    fit = choice.fit(2, covariance="VVV")
+    first, second = fit.mixture().covariances
+    assert fit.estimates.narrowness(1) == pytest.approx(eigvalsh(second, first)[0])
+    assert ("spurious" in fit.flags) == flagged
+    assert any("passed over as spurious" in note for note in choice.notes) == flagged
 
 
 def test_collapse_is_a_row_of_the_table_and_an_error_of_the_fit():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -65,6 +66,12 @@ class MatrixNormalEstimates:
         """(K, T, p): of each cell, given the subject's others."""
         over_time = np.einsum("kst,ks->kt", self.unit_lower**2, 1 / self.innovations)
         return 1 / (over_time[:, :, None] * np.einsum("kii->ki", np.linalg.inv(self.omega))[:, None])
+
+    def narrowness(self, k: int) -> float:
+        """The least ratio, over all directions, of this class's variance to the first's."""
+        pair = [0, k]
+        sides = (self.phi_factors[pair], np.linalg.cholesky(self.omega[pair]))
+        return math.prod(np.linalg.svdvals(np.linalg.solve(first, own))[-1] ** 2 for first, own in sides)
 
     def evaluate(self, problem: MatrixNormalProblem) -> tuple[float, Floats]:
         """The log-likelihood in the kernel's units, and the posterior (N, K)."""

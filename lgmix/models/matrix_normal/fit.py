@@ -16,7 +16,7 @@ from lgmix.errors import InputError
 from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.candidates import Variant
 from lgmix.models.fit import LikelihoodFit
-from lgmix.models.flags import tie_flags
+from lgmix.models.flags import spurious_flags, tie_flags
 from lgmix.models.matrix_normal.estimates import MatrixNormalEstimates, Units
 from lgmix.models.matrix_normal.problem import MatrixNormalProblem, Table
 from lgmix.models.matrix_normal.structures import Form, canonical
@@ -102,10 +102,14 @@ class MatrixNormalFit(LikelihoodFit):
 
     @property
     def flags(self) -> dict[str, str]:
-        variances = self.estimates.conditional_variances.reshape(
-            self.n_classes, -1, self.panel.values.shape[1]
+        variances = self.estimates.conditional_variances
+        dimension = self._form.singular_with(*variances.shape[1:])
+        variances = variances.reshape(self.n_classes, -1, len(self.panel.outcome_names))
+        return (
+            super().flags
+            | tie_flags(self.panel, self.assigned, variances)
+            | spurious_flags(self.assigned, dimension, self.estimates.narrowness)
         )
-        return super().flags | tie_flags(self.panel, self.assigned, variances)
 
     def _problem(self, panel: Panel) -> MatrixNormalProblem:
         return MatrixNormalProblem(self._table(panel), self._form)

@@ -49,6 +49,11 @@ class Form(NamedTuple):
     def freedom(self) -> tuple[int, ...]:
         return (self.order, -self.shared, -self.isotropic, self.volume, self.shape, self.orientation)
 
+    def singular_with(self, occasions: int, outcomes: int) -> float:
+        """The most subjects on whom a class's own covariance can be singular."""
+        free_axes = self.shape == VARIABLE and self.orientation != IDENTITY
+        return max(outcomes / occasions * free_axes, (self.order + 1) / outcomes * (not self.shared), 1)
+
     def n_params(self, n_classes: int, occasions: int, outcomes: int) -> int:
         copies = {IDENTITY: 0, EQUAL: 1, VARIABLE: n_classes}
         omega = copies[self.volume] + copies[self.shape] * (outcomes - 1)
