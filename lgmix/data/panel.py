@@ -168,6 +168,12 @@ class Panel:
             return True
         return self.n_rows >= MIN_SHARE_SEEN * cells and bool((np.bincount(self.occasion) > 1).mean() >= 0.5)
 
+    @cached_property
+    def scales(self) -> np.ndarray:
+        """(outcomes, 2): how many values each outcome takes, and the least step between them."""
+        points = (np.unique(column[~np.isnan(column)]) for column in self.values.T)
+        return np.array([(len(own), np.diff(own).min() if len(own) > 1 else 0.0) for own in points])
+
     def wide(self, occasions: ArrayLike | None = None) -> np.ndarray:
         """The values as (subjects, occasions, outcomes), NaN in the gaps, on its own or given `occasions`."""
         if occasions is None:
@@ -214,7 +220,7 @@ class Panel:
             new[np.isnan(self.values)] = np.nan
         panel = object.__new__(Panel)
         vars(panel).update(vars(self), values=new)
-        for stale in ("frame", "_wide"):
+        for stale in ("frame", "scales", "_wide"):
             vars(panel).pop(stale, None)
         return panel
 

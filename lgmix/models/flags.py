@@ -14,6 +14,7 @@ EMPTY = 0.5  # expected subjects
 TINY_SUBJECTS, TINY_SHARE = 5, 0.01
 _ALIKE = 0.05  # The spread of two classes' log posterior odds under which no subject tells them apart.
 _NARROW = 0.01  # of a usual variance
+_FINE = 0.2  # An SD of this many steps of the scale gives a value twice the probability that it can have.
 
 
 def class_flags(posterior: Floats) -> dict[str, str]:
@@ -41,10 +42,11 @@ def class_flags(posterior: Floats) -> dict[str, str]:
 def tie_flags(panel: Panel, assigned: Ints, variances: Floats) -> dict[str, str]:
     """Classes whose likelihood comes from a spike on one value, which a stray keeps from collapsing.
 
-    `variances` (K, occasions or 1, outcomes) are those of an observation, given the subject's others.
+    `variances` (K, occasions or 1, outcomes) are those of an observation, given the subject's others, in
+    the outcomes' units.
     """
     pooled = np.tensordot(np.bincount(assigned, minlength=len(variances)), variances, 1) / len(assigned)
-    narrow = variances < _NARROW * pooled
+    narrow = variances < np.maximum(_NARROW * pooled, (_FINE * panel.scales[:, 1]) ** 2)
     for k in np.flatnonzero(narrow.any(axis=(1, 2))):
         rows = np.flatnonzero(assigned[panel.subject] == k)
         for occasion, outcome in np.argwhere(narrow[k]):
@@ -57,20 +59,25 @@ def tie_flags(panel: Panel, assigned: Ints, variances: Floats) -> dict[str, str]
                 value = f"{panel.outcome_names[outcome]} = {distinct[counts.argmax()]:zg}{when}"
                 return {
                     "tied": f"Class {k + 1} rests on tied values: most of it has {value}, and its small "
-                    "variance there inflates the likelihood. Share the variances."
+                    "variance there inflates the likelihood. Share the variances, or fit fewer classes."
                 }
     return {}
 
 
-def spurious_flags(assigned: Ints, dimension: float, narrowness: Callable[[int], float]) -> dict[str, str]:
-    """Classes of a few subjects who happen to lie close together, or close to a plane.
+def spurious_flags(
+    panel: Panel, assigned: Ints, dimension: float, narrowness: Callable[[int, int], float]
+) -> dict[str, str]:
+    """Classes of which a few subjects are seen at some occasion, who happen to lie close to a plane.
 
-    `dimension` subjects would give a singular covariance. `narrowness(k)` is the least ratio, over all
-    directions, of a class's variance to the largest class's.
+    `dimension` subjects would give a singular covariance. `narrowness` is the least ratio, over all
+    directions, of one class's variance to another's.
     """
-    sizes = np.bincount(assigned).tolist()
-    few = max(2 * (dimension + 1), TINY_SUBJECTS)
-    if found := [k + 1 for k, size in enumerate(sizes) if k and size < few and narrowness(k) < _NARROW]:
+    sizes, count = np.bincount(assigned), len(panel.occasions)
+    if panel.n_rows < panel.n_subjects * count:
+        seen = np.bincount(assigned[panel.subject] * count + panel.occasion, minlength=len(sizes) * count)
+        sizes = seen.reshape(-1, count).min(axis=1)
+    few, fullest = np.flatnonzero(sizes < max(2 * (dimension + 1), TINY_SUBJECTS)), int(sizes.argmax())
+    if found := [k + 1 for k in few.tolist() if narrowness(k, fullest) < _NARROW]:
         return {
             "spurious": f"{_classes(found)}: too few subjects for a covariance of their own, which "
             "has nearly collapsed and inflates the likelihood. Fit fewer classes, or share the variances."

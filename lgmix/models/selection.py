@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from lgmix.models.candidates import Candidate
 from lgmix.models.summarised import Summarised
 
 _PRINTED_ROWS, _PRINTED_PER_COUNT = 20, 3
+_SHORT_SCALE = 10  # values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,8 +95,30 @@ class Selection(Summarised):
                     f"{self.criterion}, but was passed over as {' and '.join(candidate.faults)}."
                 )
         if self.candidates[self.best_row].solution:
+            notes += self._doubts()
             notes += [f"The chosen fit: {explanation}" for explanation in self.best.flags.values()]
         return notes
+
+    def _doubts(self) -> Iterator[str]:
+        """Why the data may have another number of classes."""
+        best, counts = self.candidates[self.best_row], self.class_counts
+        if self.criterion != "blrt" and counts[0] < best.n_classes == counts[-1]:
+            yield "The chosen model has the most classes that were tried. More may fit better."
+        if self.criterion == "silhouette":
+            return
+        more = [one.solution for one in self.candidates if one.n_classes == best.n_classes + 1]
+        if more and all(not found or 2 * found.n_collapsed > found.n_starts for found in more):
+            or_small = " or left a class under `min_share`" * bool(best.search.settings.min_share)
+            yield (
+                f"With {best.n_classes + 1} classes most starts collapsed{or_small}, so the choice may have "
+                "too few. Shared variances seldom collapse."
+            )
+        for name, count in zip(self.panel.outcome_names, self.panel.scales[:, 0], strict=True):
+            if best.n_classes > 1 and count <= _SHORT_SCALE:
+                yield (
+                    f"{name} takes only {count:.0f} values, and the model takes it as normal within a class. "
+                    "Classes can then follow the points of the scale rather than subgroups."
+                )
 
     def summary(self) -> Summary:
         facts = {

@@ -64,11 +64,8 @@ def starts_used(fit: Fit) -> str:
 
 def selection_notes(selection: Selection) -> list[str]:
     """What to know about the choice, without the flags of the chosen fit."""
-    best, counts = selection.best, selection.class_counts
-    notes = [note for note in selection.notes if not note.endswith(tuple(best.flags.values()))]
-    if selection.criterion != "blrt" and counts[0] < best.n_classes == counts[-1]:
-        notes.append("The chosen model has the most classes that were tried. More may fit better.")
-    return notes
+    flags = tuple(selection.best.flags.values())
+    return [note for note in selection.notes if not note.endswith(flags)]
 
 
 def result_section(fit: Fit, tried: pd.DataFrame, criterion: str | None) -> Section:

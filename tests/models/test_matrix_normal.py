@@ -144,6 +144,10 @@ def test_gaussian_parameter_counts_are_ranks(k):
 def test_standard_errors_match_a_numerical_hessian(model, gaps):
     data = grid(n=100, p=2 if hasattr(model, "mean") else 1, gaps=gaps)
     fit = model.fit(data.panel, 2)
+    assert_standard_errors(fit, data)
+
+
+def assert_standard_errors(fit, data):
     oracle, rows = data.oracle(fit), fit.params.query("component in ('weight', 'Theta', 'mean')")
 
     def quantities(move):
@@ -153,6 +157,29 @@ def test_standard_errors_match_a_numerical_hessian(model, gaps):
     assert_allclose(rows["std_error"], oracle.standard_errors(quantities), rtol=0.01)
 
 
+def overlapping(seed, dropout):
+    rng, times = np.random.default_rng(seed), np.arange(5)
+    rising = rng.random(300) < 0.35
+    values = 0.7 * rng.normal(size=(300, 1)) + np.outer(0.7 * rising + rng.normal(0, 0.1, 300), times)
+    values += rng.normal(0, 0.6, values.shape)
+    values[:, 1:][(rng.random((300, 4)) < dropout).cumsum(axis=1) > 0] = np.nan
+    return grid(n=300, t=5, p=1)._replace(values=values[:, :, None])
+
+
+@pytest.mark.parametrize(
+    ("covariance", "dropout", "seed"), [("VVE", 0, 0), *(("VVV", 0.4, n) for n in (2, 6, 8, 9, 10))]
+)
+def test_standard_errors_hold_where_em_is_slow_and_maxima_are_many(covariance, dropout, seed):
+    data = overlapping(seed, dropout)
+    assert_standard_errors(GaussianMixture(covariance).fit(data.panel, 2), data)
+
+
+def test_a_class_that_dropout_leaves_on_a_plane_is_spurious():
+    fit = GaussianMixture("VVV").fit(overlapping(0, 0.4).panel, 2)
+    assert np.linalg.eigvalsh(fit.mixture().covariances).min() < 1e-3
+    assert "spurious" in fit.flags
+
+
 @pytest.mark.parametrize("covariance", ["EEE", "VVV"])
 @pytest.mark.parametrize("gaps", [None, "cells"])
 def test_standard_errors_hold_where_many_subjects_classes_are_certain(covariance, gaps):
@@ -160,11 +187,7 @@ def test_standard_errors_hold_where_many_subjects_classes_are_certain(covariance
     data = data._replace(values=data.values + 30.0 * (np.arange(120) % 3 == 0)[:, None, None])
     fit = GaussianMixture(covariance).fit(data.panel, 3 if covariance == "EEE" else 2)
     assert (fit.probabilities.max(axis=1) > 1 - 1e-9).mean() > 0.3
-    oracle, rows = data.oracle(fit), fit.params.query("component in ('weight', 'mean')")
-    errors = oracle.standard_errors(
-        lambda move: np.concatenate([one.ravel() for one in oracle.matrices(move)[:2]])
-    )
-    assert_allclose(rows["std_error"], errors, rtol=0.01)
+    assert_standard_errors(fit, data)
 
 
 @pytest.mark.parametrize("model", [CovariancePatternMixture(), GaussianMixture("VVV")], ids=str)

@@ -204,7 +204,7 @@ def test_a_flat_class_is_spurious_only_if_it_has_few_subjects(count, spread, fla
     choice = GaussianMixture(["EEE", "VVV"]).select(Panel.from_arrays(values), [2])
     fit = choice.fit(2, covariance="VVV")
     first, second = fit.mixture().covariances
-    assert fit.estimates.narrowness(1) == pytest.approx(eigvalsh(second, first)[0])
+    assert fit.estimates.narrowness(1, 0) == pytest.approx(eigvalsh(second, first)[0])
     assert ("spurious" in fit.flags) == flagged
     assert any("passed over as spurious" in note for note in choice.notes) == flagged
 

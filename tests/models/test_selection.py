@@ -5,7 +5,7 @@ import pytest
 from scipy.special import xlogy
 
 import lgmix
-from lgmix import CovariancePatternMixture, GaussianMixture, GrowthMixture, KMeans
+from lgmix import CovariancePatternMixture, GaussianMixture, GrowthMixture, KMeans, Panel
 from tests.models import samples
 
 PANEL = samples.growth(gaps=False).panel
@@ -52,6 +52,24 @@ def test_an_unsound_fit_is_passed_over_with_a_note(flag):
     assert choice.best.n_classes == 1
     assert flag in choice.table["flags"][1]
     assert f"2 classes is better by bic, but was passed over as {flag}" in choice.notes[0]
+
+
+def test_notes_say_why_the_choice_may_have_too_many_or_too_few_classes():
+    assert GrowthMixture().select(PANEL, range(1, 4)).notes == []
+    assert "the most classes that were tried" in GrowthMixture().select(PANEL, [1, 2]).notes[0]
+    scores = PANEL.with_values(np.digitize(PANEL.values, np.quantile(PANEL.values, np.arange(1, 6) / 6)))
+    assert any("takes only 6 values" in note for note in GrowthMixture().select(scores).notes)
+    few = GaussianMixture("VVV").select(PANEL.take(np.arange(11)), [1, 2])
+    assert few.notes[0].startswith("With 2 classes most starts collapsed")
+
+
+def test_a_shared_variance_far_under_the_step_of_the_scale_is_tied():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(400, 3)).round()
+    values[:, 0] = 3 * (np.arange(400) < 150) + (np.arange(400) % 100 == 0)
+    assert "tied" in GaussianMixture("EEE").fit(Panel.from_arrays(values), 2).flags
+    values[:, 0] += rng.random(400) < 0.3
+    assert "tied" not in GaussianMixture("EEE").fit(Panel.from_arrays(values), 2).flags
 
 
 def test_where_all_are_unsound_the_best_wins_with_its_flag():

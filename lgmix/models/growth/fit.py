@@ -80,7 +80,7 @@ class GrowthFit(LikelihoodFit):
                 f"The fit is on a boundary: {' and '.join(causes)}. Standard errors take that as given. "
                 "A simpler `random`, `covariance` or `residual` may do as well."
             )
-        return flags | tie_flags(self.panel, self.assigned, noise[:, :, None])
+        return flags | tie_flags(self.panel, self.assigned, noise[:, :, None] * self.estimates.units.scale**2)
 
     def summary(self) -> Summary:
         summary = super().summary()

@@ -19,6 +19,7 @@ from lgmix.models.fit import LikelihoodFit
 from lgmix.models.flags import spurious_flags, tie_flags
 from lgmix.models.matrix_normal.estimates import MatrixNormalEstimates, Units
 from lgmix.models.matrix_normal.problem import MatrixNormalProblem, Table
+from lgmix.models.matrix_normal.sampling import sampling_covariances
 from lgmix.models.matrix_normal.structures import Form, canonical
 from lgmix.models.tidy import curve_table
 
@@ -102,13 +103,13 @@ class MatrixNormalFit(LikelihoodFit):
 
     @property
     def flags(self) -> dict[str, str]:
-        variances = self.estimates.conditional_variances
+        variances = self.estimates.conditional_variances * self.estimates.units.scale**2
         dimension = self._form.singular_with(*variances.shape[1:])
         variances = variances.reshape(self.n_classes, -1, len(self.panel.outcome_names))
         return (
             super().flags
             | tie_flags(self.panel, self.assigned, variances)
-            | spurious_flags(self.assigned, dimension, self.estimates.narrowness)
+            | spurious_flags(self.panel, self.assigned, dimension, self.estimates.narrowness)
         )
 
     def _problem(self, panel: Panel) -> MatrixNormalProblem:
@@ -123,8 +124,8 @@ class MatrixNormalFit(LikelihoodFit):
     @cached_property
     def _sampling(self) -> tuple[Floats, Floats]:
         """The weights' variances, and the covariances of Theta's columns in the kernel's terms."""
-        log_weights, blocks = self.estimates.sampling_covariances(
-            self._problem(self.panel), self.probabilities
+        log_weights, blocks = sampling_covariances(
+            self.estimates, self._problem(self.panel), self.probabilities
         )
         return log_weights * self.estimates.weights**2, blocks * self.estimates.units.scale**2
 
