@@ -109,7 +109,7 @@ class Search:
             return self.deepen(1)
         effort = self.problem.effort
         kinds = effort.screening if n_classes - 1 in self.solutions else effort.kinds
-        scouts = self._scout(n_classes, kinds, 1, rng, [other.arena for other in related])
+        scouts = self._scout(n_classes, kinds, 1, rng, [other.arena for other in related], tolerance)
         rough = self._finish([scouts], n_classes, len(scouts) if self.settings.min_share else 1, tolerance)
         finished, n_starts, n_collapsed = self._known(n_classes)
         n_collapsed += sum(run.state == COLLAPSED for run in rough)
@@ -151,7 +151,7 @@ class Search:
 
     def _scout(
         self, n_classes: int, kinds: Sequence[Start], each: int, rng: np.random.Generator,
-        lenders: Sequence[Search] = (),
+        lenders: Sequence[Search] = (), tolerance: float = ROUGH,
     ) -> list[Run]:  # fmt: skip
         """A few steps from the lenders' solutions, then from so many starts of each kind."""
         given = [found.posterior for one in lenders if (found := one.solutions.get(n_classes))]
@@ -163,6 +163,7 @@ class Search:
             posterior = features.everyone.repeat(n_classes - 1, axis=0) / (n_classes - 1)
             plan[:, 0] = plan[:, 0] if n_classes == 2 else SCATTER
         scouts: list[Run] = []
+        steps = self.problem.effort.scouting_steps // (2 if tolerance > ROUGH else 1)
         for low in range(0, len(plan), _STARTS_AT_ONCE):
             part, own = plan[low : low + _STARTS_AT_ONCE], len(given)
             starts = np.empty((own + len(part), n_classes, posterior.shape[1]))
@@ -172,7 +173,7 @@ class Search:
             propose(
                 features.values, features.scatter, features.order, posterior, part, uniforms, starts[own:]
             )
-            scouts += self._start(starts, self.problem.effort.scouting_steps, ROUGH)
+            scouts += self._start(starts, steps, tolerance)
         return scouts
 
     def _in_batches(
