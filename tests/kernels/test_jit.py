@@ -1,10 +1,14 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import lgmix
+import numba
+import pytest
+
+import lgmix.kernels.jit
 
 PROBE = """
 from lgmix.kernels.jit import kernel
@@ -33,3 +37,20 @@ def test_the_first_run_says_that_it_compiles_and_an_edit_to_any_kernel_renews_th
         file.write("# edited\n")
     assert notices() == 1
     assert not list((tmp_path / "lgmix").rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_compiling_leaves_garbage_collection_as_it_was_even_if_it_fails(enabled):
+    def double(x):
+        return 2 * x
+
+    double.__module__ = lgmix.kernels.jit.__name__
+    compiled = numba.njit(double)
+    try:
+        (gc.enable if enabled else gc.disable)()
+        assert compiled(2) == 4
+        with pytest.raises(numba.TypingError):
+            compiled(None)
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
