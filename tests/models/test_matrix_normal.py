@@ -157,6 +157,15 @@ def assert_standard_errors(fit, data):
     assert_allclose(rows["std_error"], oracle.standard_errors(quantities), rtol=0.01)
 
 
+@pytest.mark.parametrize(
+    "model", [CovariancePatternMixture("dose", covariance="VII"), GaussianMixture("EII")], ids=str
+)
+def test_standard_errors_hold_for_a_narrow_outcome_with_gaps_in_spherical_classes(model):
+    data = grid(n=100, p=2, gaps="both")
+    data = data._replace(values=data.values * [1, 0.003])
+    assert_standard_errors(model.fit(data.panel, 2), data)
+
+
 def overlapping(seed, dropout):
     rng, times = np.random.default_rng(seed), np.arange(5)
     rising = rng.random(300) < 0.35

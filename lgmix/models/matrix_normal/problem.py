@@ -194,12 +194,14 @@ class MatrixNormalProblem(MomentProblem):
 
     def typical_sizes(self, point: Floats, n_classes: int) -> Floats:
         """A natural unit for each entry of a point, whatever the units of each outcome."""
-        moments = self.n_subjects * self.sample.entries.sizes[: self.sample.entries.n_own] + 1e-300
+        entries, roots = self.sample.entries, self.vectors.roots.copy()
+        cells = roots[self.vectors.n_slots :]
+        if self.form.shape == IDENTITY:  # A spherical class gives a narrow outcome the spread of the wide.
+            cells[:] = cells.max()
+        moments = self.n_subjects * (roots[entries.rows] * roots[entries.columns])[: entries.n_own] + 1e-300
         tail = np.ones(self.tail_size(n_classes))
         sizes, found = self.split(tail, n_classes), self.split(point[-len(tail) :], n_classes)
-        sizes.theta[:] = (
-            self.vectors.roots[self.vectors.n_slots :].reshape(-1, self.table.n_outcomes).mean(axis=0)
-        )
+        sizes.theta[:] = cells.reshape(-1, self.table.n_outcomes).mean(axis=0)
         for size, side in ((sizes.phi, found.phi), (sizes.omega, found.omega)):
             diagonals = np.sqrt(np.einsum("kii->ki", side.precisions))
             size.precisions[:] = diagonals[:, :, None] * diagonals[:, None]
