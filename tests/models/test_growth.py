@@ -1,5 +1,7 @@
 """The growth mixture against the naive likelihood of its own parameter table."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,6 +96,25 @@ def test_random_effects_and_fitted_values(case):
     assert_allclose(fit.random_effects(), effects, atol=1e-7)
     assert_allclose(fit.fitted()["fitted"], fitted, atol=1e-7)
     assert_allclose(fit.fitted()["residual"], data.frame["y"] - fitted, atol=1e-7)
+
+
+@pytest.mark.parametrize("narrow", [0, 1])
+def test_a_proportional_class_without_random_effects_leaves_the_other_whole(narrow):
+    rng, times = np.random.default_rng(1), np.arange(5)
+    wide = (rng.random((200, 1)) < 0.3) != narrow
+    noise = rng.normal(0, 0.6, (200, 5))
+    own = 4 + rng.normal(size=(200, 1)) + rng.normal(0.5, 0.3, (200, 1)) * times
+    panel = Panel.from_arrays(wide * own + noise - 0.5 * ~wide * noise.mean(axis=1, keepdims=True))
+    fit = GrowthMixture(covariance="proportional").fit(panel, 2)
+    found = fit.estimates.parameters
+    # Now and then a climb takes that scale all the way to 0.
+    found = replace(found, factors=found.factors * (np.arange(2) != narrow)[:, None, None])
+    zero = replace(fit, estimates=replace(fit.estimates, parameters=found))
+    assert_allclose(zero.predict(panel), fit.posterior, atol=1e-4)
+    assert_allclose(zero.random_effects(), fit.random_effects(), atol=1e-4)
+    rows = fit.params["class"].ne(narrow + 1).fillna(True)
+    columns = ["estimate", "std_error"]
+    assert_allclose(zero.params[rows][columns], fit.params[rows][columns], rtol=1e-3, equal_nan=False)
 
 
 def test_averaged_random_effects_have_mean_zero_at_the_maximum():

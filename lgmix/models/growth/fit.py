@@ -146,11 +146,17 @@ class GrowthFit(LikelihoodFit):
         return designs_of(self.model, self.panel)
 
     @cached_property
+    def _places(self) -> Ints:
+        """Each class's place in `_point`. The first sets the scale of proportional ones, so is the widest."""
+        sizes = (self.estimates.parameters.factors**2).sum(axis=(1, 2))
+        return np.roll(np.arange(self.n_classes), sizes.argmax() * (self.model.covariance == "proportional"))
+
+    @cached_property
     def _point(self) -> Floats:
-        return pack(self.estimates.parameters, shape_of(self._designs))
+        return pack(self.estimates.parameters.take(self._places.argsort()), shape_of(self._designs))
 
     def _unpack(self, point: Floats) -> Parameters:
-        return unpack(point, shape_of(self._designs), self.n_classes)
+        return unpack(point, shape_of(self._designs), self.n_classes).take(self._places)
 
     @property
     def _random_basis(self) -> Floats:
@@ -165,7 +171,8 @@ class GrowthFit(LikelihoodFit):
     def _evaluate(self, panel: Panel) -> tuple[float, Floats]:
         problem = GeneralProblem.of(self._designs, self.estimates.units, panel)
         loglik, posterior = problem.evaluate(self._point.copy(), self.n_classes)
-        return loglik - panel.n_rows * math.log(self.estimates.units.scale), posterior.T[: panel.n_subjects]
+        shift = panel.n_rows * math.log(self.estimates.units.scale)
+        return loglik - shift, posterior[self._places, : panel.n_subjects].T
 
     def _occasion(self, times: Floats) -> Ints:
         return (
@@ -192,7 +199,7 @@ class GrowthFit(LikelihoodFit):
             curves = (units.offset + units.scale * found.means) @ terms.T
             return self.panel.values.reshape(-1, len(terms)) @ gain - weights @ (curves @ gain)
         pulls = GeneralProblem.of(self._designs, units, self.panel).pulls(self._point, self.n_classes)
-        return np.einsum("ik,kai->ia", weights, found.factors @ found.factors.mT @ pulls)
+        return np.einsum("ik,kai->ia", weights, found.factors @ found.factors.mT @ pulls[self._places])
 
     def _rows(self, panel: Panel) -> Floats:
         """The kernels' rows at a panel's visits, for an outcome of zero."""

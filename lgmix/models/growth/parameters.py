@@ -98,7 +98,9 @@ def pack(parameters: Parameters, shape: Shape) -> Floats:
     if shape.covariance == "proportional":
         sizes = np.sqrt((factors**2).sum(axis=(-2, -1))) + 1e-150
         values[..., index.scales] = np.log(sizes / sizes[..., :1])
-        factors = factors * (sizes[..., :1] / sizes)[..., None, None]
+        # L is read from all classes together, since any one's scale may have gone to 0.
+        first = sizes[..., :1] / sizes.sum(axis=-1, keepdims=True)
+        factors = factors.sum(axis=-3, keepdims=True) * first[..., None, None]
     values[..., index.means], values[..., index.factors] = parameters.means, factors
     values[..., index.logits] = parameters.logits - parameters.logits[..., :1, :]
     values[..., index.log_noise], values[..., index.scores] = parameters.log_noise, parameters.scores
