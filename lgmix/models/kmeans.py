@@ -16,7 +16,7 @@ from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.base import Model
 from lgmix.models.candidates import Candidate, Variant
 from lgmix.models.fit import Fit
-from lgmix.models.kmeans_problem import KMeansProblem, silhouettes
+from lgmix.models.kmeans_problem import KMeansProblem, first_nearest, silhouettes
 from lgmix.models.search import Progress, Search, Settings
 from lgmix.models.selection import Selection
 from lgmix.models.tidy import cell_names, curve_table, parameter_table, rows_of
@@ -57,6 +57,7 @@ class KMeans(Model):
             search.solutions = problem.exact_solutions(counts)
         else:
             search.solve(counts, progress)
+            search.solutions = {k: problem.with_ties_settled(search.solutions[k]) for k in counts}
         if not (settings.min_share or any(search.solutions[k] for k in counts)):
             raise FitError(f"There are too few distinct subjects for {counts[0]} classes. Fit fewer.")
         found = {k: solution.posterior for k in counts if (solution := search.solutions[k]) and k > 1}
@@ -138,10 +139,9 @@ class KMeansFit(Fit):
 
     def _evaluate(self, panel: Panel) -> tuple[float, Floats]:
         values = self.model._coordinates(panel.wide(self.panel.occasions))
-        squares = np.column_stack([np.nansum((values - centre) ** 2, axis=1) for centre in self.estimates])
-        return -squares.min(axis=1).sum() / self._problem.scale**2, np.eye(self.n_classes)[
-            squares.argmin(axis=1)
-        ]
+        squares = np.array([np.nansum((values - centre) ** 2, axis=1) for centre in self.estimates])
+        squares /= self._problem.scale**2
+        return -squares.min(axis=0).sum(), np.eye(self.n_classes)[first_nearest(squares)]
 
     def _fitted(self) -> Floats:
         return self._class_means[self.assigned[self.panel.subject], self.panel.occasion]

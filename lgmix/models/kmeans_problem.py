@@ -21,6 +21,7 @@ from lgmix.models.search import MAX_STEPS
 
 EXACT_SILHOUETTE = 10_000  # subjects; beyond, the mean is over a sample
 SILHOUETTE_SAMPLE = 2_000
+_TIED = 1e-10  # of the mean squared distance from the overall centre
 
 
 class KMeansProblem(Problem):
@@ -76,6 +77,19 @@ class KMeansProblem(Problem):
         room = np.empty((n_classes, self.points.values.shape[1]))
         return Runs(points, *kernel.finish(self.points, points, steps, room, self.n_subjects))
 
+    def with_ties_settled(self, found: Solution | None) -> Solution | None:
+        """With gaps, a subject can lie on several centres. As in `predict`, the largest class takes them."""
+        if not found or len(self.points.observed) == 1:
+            return found
+        centres = found.point.reshape(len(found.posterior), -1)
+        squares = centres**2 @ self.points.observed - 2 * centres @ self.points.values
+        posterior, old = found.posterior, np.zeros(0)
+        while not np.array_equal(sizes := posterior.sum(axis=1), old):
+            order, old = np.argsort(-sizes, kind="stable"), sizes
+            labels = order[first_nearest(squares[order])]
+            posterior = (labels == np.arange(len(sizes))[:, None]) * self.features.everyone
+        return found._replace(posterior=posterior) if sizes.all() else None
+
     def exact_solutions(self, counts: list[int]) -> dict[int, Solution | None]:
         """On one coordinate. None where there are fewer distinct values than classes."""
         ordered = np.sort(self.points.values[0, : self.n_subjects])
@@ -92,6 +106,11 @@ class KMeansProblem(Problem):
             found = Solution(run.point, run.objective, True, posterior, [run], 1, 0)
             solutions[n_classes] = found if run.state == CONVERGED else None
         return solutions
+
+
+def first_nearest(squares: Floats) -> Ints:
+    """From squared distances (K, N) in the problem's units. Rounding does not decide a tie."""
+    return (squares <= squares.min(axis=0) + _TIED).argmax(axis=0)
 
 
 def silhouettes(problem: KMeansProblem, partitions: list[Ints], seed: int) -> list[float]:
