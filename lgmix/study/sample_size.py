@@ -178,7 +178,7 @@ class SampleSizePlan(Summarised):
             "Samples": f"{self.study.replications:,} of each size, seed {self.study.seed}",
         }
         notes = [self.statement]
-        if "error" in self.results:
+        if self.table["failed"].any():
             notes.append(
                 f"Failed samples count as misses. The commonest cause: {self.results['error'].mode()[0]}"
             )

@@ -97,3 +97,11 @@ def test_bad_options_stop_the_plan_before_it_writes(options, message, tmp_path):
     with pytest.raises(lgmix.InputError, match=message):
         lgmix.plan(POPULATION, **options, out=tmp_path / "plan")
     assert not (tmp_path / "plan").exists()
+
+
+def test_a_folders_later_failures_do_not_concern_a_shorter_plan(tmp_path):
+    population = lgmix.Population([[0], [9]], times=[0, 1, 2], dropout=0.5)
+    options = {"model": lgmix.GaussianMixture("EII"), "out": tmp_path}
+    statuses = lgmix.plan(population, [14], replications=30, **options).results["status"]
+    first_failure = statuses.tolist().index("failed")
+    assert "count as misses" not in repr(lgmix.plan(population, [14], replications=first_failure, **options))
