@@ -112,7 +112,7 @@ def _relocate(points: Points, posterior: Floats, centres: Floats, count: int, ro
                 old, saving = k, change
             elif change < cost:
                 new, cost = k, change
-        stale = cost < saving * (1 - 1e-12)
+        stale = saving - cost > 1e-12 * (1 + saving)  # On tied values both are rounding error.
         calm = 0 if stale else calm + 1
         if stale:
             for k, sign in ((old, -1.0), (new, 1.0)):

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import cluster, metrics
 
-from lgmix import DataWarning, FitError, KMeans, Panel
+from lgmix import DataWarning, FitError, KMeans, Panel, load_fit
 from tests import naive
 from tests.models.samples import grid, growth
 
@@ -61,6 +61,20 @@ def test_missing_coordinates_are_left_out():
         within = means.pop(own)
         widths.append((min(means) - within) / max(min(means), within))
     assert fit.silhouette == pytest.approx(np.mean(widths))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_subject_on_several_centres_has_one_class_everywhere(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(2, size=(60, 3)).astype(float)
+    values[:, 1:][rng.random((60, 2)) < 0.4] = np.nan  # Rounding once kept Hartigan's rule moving for ever.
+    panel = Panel.from_arrays(values)
+    fit = KMeans().fit(panel, 4)
+    fit.save(tmp_path / "fit")
+    loaded = load_fit(tmp_path / "fit")
+    assert loaded.labels.equals(fit.labels)
+    assert loaded.silhouette == pytest.approx(fit.silhouette)
+    assert_allclose(fit.predict(panel), fit.posterior)
 
 
 def test_subjects_without_a_baseline_are_counted():
