@@ -146,7 +146,9 @@ class Search:
             (run._replace(point=self.problem.carried(run.point, source, n_classes)), copies)
             for run, copies in distinct(lesser)[: 2 if polish else 1]
         ]
-        finished = self._climb_maxima(carried, n_classes, CLOSE if polish else ROUGH)
+        finished = self._climb_maxima(carried, n_classes, LOOSE if polish else ROUGH)
+        if polish:  # The runner-up may crawl for long, so it goes on only if it is close.
+            finished = self._refine(finished, n_classes)
         self._conclude(n_classes, finished, found.n_starts, found.n_collapsed, polish)
 
     def _scout(
