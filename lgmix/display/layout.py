@@ -107,7 +107,7 @@ def _facet_options(facet: Facet, new_y: bool, columns: int, backend: str) -> dic
         # HoloViews treats a title as a format string.
         "title": text(facet.title, 90 // columns).replace("{", "{{").replace("}", "}}"),
         "xlabel": text(facet.x.label, 110 // columns),
-        "ylabel": text(facet.y.label, 36) if new_y else "",
+        "ylabel": text(facet.y.label, 36 if columns <= 3 else 24) if new_y else "",
         "xlim": facet.x.limits,
         "ylim": facet.y.limits,
         "show_legend": False,

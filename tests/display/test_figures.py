@@ -142,3 +142,19 @@ def test_bad_requests_are_refused(means):
         plot_lines(means.head(0), "n", "y")
     with pytest.raises(InputError, match="at most 60 facets"):
         plot_lines(pd.DataFrame({"x": range(61)}), "x", "x", facet="x")
+
+
+@pytest.mark.parametrize("columns", ["abc", "abcd"])
+def test_long_outcome_names_stay_inside_the_figure_and_apart(columns):
+    names = [
+        "Mini-Mental State Examination total score (0-30 points)",
+        "Systolic blood pressure, seated, mmHg",
+    ]
+    curves, observed = trajectories("y")
+    grid = pd.concat([curves.assign(outcome=name, facet=facet) for name in names for facet in columns])
+    figure = hv.render(plot_trajectories(grid, observed, "age", "matplotlib"), backend="matplotlib")
+    figure.draw_without_rendering()
+    labels = [axes.yaxis.label for axes in figure.axes[:: len(columns)]]
+    assert [label.get_text().replace("\n", " ") for label in labels] == names
+    upper, lower = (label.get_window_extent() for label in labels)
+    assert lower.y1 < upper.y0 and upper.y1 < figure.bbox.y1
