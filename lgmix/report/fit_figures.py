@@ -34,7 +34,7 @@ def trajectory_figures(fit: Fit) -> tuple[Figure, Figure]:
     sizes = np.bincount(fit.assigned, minlength=fit.n_classes)
     titles = {k: f"Class {k} (n = {size:,})" for k, size in enumerate(sizes, start=1)}
     curves, observed = (frame.assign(facet=frame["class"].map(titles)) for frame in (curves, observed))
-    caption = "Each class's mean over its own subjects, from the same sample."
+    caption = "Each class's mean over its own subjects" + ", from the same sample" * (drawn < total) + "."
     return together, _trajectories(fit, "trajectories_by_class", curves, observed, caption)
 
 

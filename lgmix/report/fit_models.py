@@ -28,7 +28,8 @@ _COMPONENTS = {
     "Theta": "Theta: each class's regression coefficients.",
     "U": "U: minus the regression of each occasion on earlier ones.",
     "D": "D: innovation variances.",
-    "Omega": "Omega: covariances of the outcomes, scaled to determinant 1.",
+    "Omega": "Omega: covariances of the outcomes, scaled to determinant 1 in each class or, where the "
+    "classes share U and D, in the geometric mean over classes.",
 }
 _FEW_MODELS, _MODEL_ROWS = 30, 200
 

@@ -181,7 +181,7 @@ def _anova_blocks(results: Results, measure: str, effects: Anova) -> list[Block]
     table = effects.table
     total = len(results.rows.drop_duplicates([*results.manifest.factors, "replication"]))
     caption = (
-        f"ANOVA of {measure}, largest effect first, on {effects.datasets:,} datasets "
+        f"ANOVA of {results.label(measure)}, largest effect first, on {effects.datasets:,} datasets "
         f"({total - effects.datasets:,} left out for an undefined value). η² is the share of all variation; "
         "partial η² sets a term against its own error. Type III sums of squares, and p with the "
         "Greenhouse\N{EN DASH}Geisser correction."

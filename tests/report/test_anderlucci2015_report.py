@@ -35,7 +35,7 @@ def test_every_report_has_its_figures_anova_and_credit(folder):
         page = (folder(name) / "report.html").read_text(encoding="utf-8")
         assert page.count("<img") == figures
         assert "Cinzia Viroli" in page
-    assert "ANOVA of gamma_u" in (folder("wrong-order") / "report.html").read_text(encoding="utf-8")
+    assert "ANOVA of Error of U" in (folder("wrong-order") / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

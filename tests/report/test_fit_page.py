@@ -10,7 +10,7 @@ import pytest
 import lgmix
 from lgmix.report import page
 from lgmix.report.fit_data import data_section
-from lgmix.report.fit_figures import residual_blocks
+from lgmix.report.fit_figures import residual_blocks, trajectory_figures
 from lgmix.report.folder import ResultFolder
 from tests.models.test_search import with_a_narrow_class
 
@@ -139,3 +139,9 @@ def test_the_record_cannot_reach_other_files_and_has_a_version(tmp_path):
         record.write_text(content)
         with pytest.raises(lgmix.InputError, match=message):
             ResultFolder(out, overwrite=True)
+
+
+@pytest.mark.parametrize(("n_subjects", "sampled"), [(60, False), (1000, True)])
+def test_captions_speak_of_a_sample_only_when_one_is_drawn(n_subjects, sampled):
+    fit = lgmix.KMeans().fit(lgmix.Panel.from_arrays(two_classes(n_subjects)), 2)
+    assert ["sample" in figure.caption for figure in trajectory_figures(fit)] == [sampled] * 2
