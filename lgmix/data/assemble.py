@@ -108,7 +108,7 @@ def from_wide(
     groups = dict(zip(fields["outcome_names"], outcomes.values(), strict=True)) | varying
     groups[fields["time_name"]] = next(iter(clock.values()), [])
     fields["missing_codes"] = spelling.codes_by_name(groups)
-    return _finished(fields, ids, table.notes)
+    return _finished(fields, ids, table.notes, "visit")
 
 
 def from_arrays(
@@ -157,7 +157,7 @@ def from_arrays(
         return fields
     if np.isinf(flat).any() or np.isinf(clock).any():
         raise InputError("The values or times hold an infinity. Mark missing cells with NaN.")
-    return _finished(fields, rows.ids_of(fields), [], planned_gaps=True)
+    return _finished(fields, rows.ids_of(fields), [], "visit", planned_gaps=True)
 
 
 def aligned(new: Fields, training: Fields) -> Fields:
@@ -202,7 +202,9 @@ def aligned(new: Fields, training: Fields) -> Fields:
     return changes
 
 
-def _finished(fields: Fields, ids: pd.Index, notes: list[str], *, planned_gaps: bool = False) -> Fields:
+def _finished(
+    fields: Fields, ids: pd.Index, notes: list[str], noun: str = "row", *, planned_gaps: bool = False
+) -> Fields:
     """Drop unusable rows, sort, refuse duplicate visits and turn dates into years."""
     check_limit(len(ids), checks.MAX_SUBJECTS, "subjects")
     fields["_ids"] = ids
@@ -212,7 +214,7 @@ def _finished(fields: Fields, ids: pd.Index, notes: list[str], *, planned_gaps: 
         f"no {shown(fields['time_name'])}": np.isnan(fields["time"]),
     }
     # This also copies every column, so the panel never shares memory with the user's frame.
-    changes, drops = rows.without(fields, reasons)
+    changes, drops = rows.without(fields, reasons, noun)
     fields |= changes
     subject, time = fields["subject"], fields["time"]
     if not rows.in_order(subject, time):

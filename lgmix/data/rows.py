@@ -89,20 +89,21 @@ def filled(column: Any, fallback: Any) -> Any:
     return array_of(pd.Series(column).where(~pd.isna(column), fallback))
 
 
-def without(fields: Fields, reasons: Mapping[str, np.ndarray]) -> tuple[Fields, list[str]]:
+def without(fields: Fields, reasons: Mapping[str, np.ndarray], noun: str = "row") -> tuple[Fields, list[str]]:
     """Drop the rows marked in `reasons`, and subjects left with none: the changed fields, and notes.
 
-    A row counts under the first reason that marks it. Rows need not be sorted.
+    A row counts under the first reason that marks it. Rows need not be sorted. The notes call a row
+    `noun`, since one of wide data is a whole subject.
     """
     subject, n_subjects = fields["subject"], len(ids_of(fields))
     keep = np.ones(len(subject), dtype=bool)
     notes = []
     for reason, marked in reasons.items():
         if count := int(np.count_nonzero(marked & keep)):
-            notes.append(f"Dropped {counted(count, 'row')} with {reason}.")
+            notes.append(f"Dropped {counted(count, noun)} with {reason}.")
             keep &= ~marked
     if not keep.any():
-        raise InputError(f"No rows are left. {' '.join(notes)} Check the columns and the missing codes.")
+        raise InputError(f"No {noun}s are left. {' '.join(notes)} Check the columns and the missing codes.")
     positions = np.flatnonzero(keep)
     kept_subject = subject[positions]
     visits = np.bincount(kept_subject, minlength=n_subjects)
@@ -111,7 +112,7 @@ def without(fields: Fields, reasons: Mapping[str, np.ndarray]) -> tuple[Fields, 
     if len(staying) < n_subjects:
         ids = ids_of(fields)
         lost = ids[visits == 0]
-        notes.append(f"Dropped {counted(len(lost), 'subject')} left with no rows: {listed(lost, 5)}.")
+        notes.append(f"Dropped {counted(len(lost), 'subject')} left with no {noun}s: {listed(lost, 5)}.")
         changes |= {"_ids": ids.take(staying), "subject": (np.cumsum(visits > 0) - 1)[kept_subject]}
     earlier = fields.get("_from_dropped_rows", {})
     changes["_from_dropped_rows"] = {}

@@ -287,3 +287,9 @@ def test_newer_and_damaged_stored_panels_are_refused():
         parquet.write_table(bad, file := io.BytesIO())
         with pytest.raises(InputError, match=message):
             Panel.from_parquet(file)
+
+
+def test_gaps_in_wide_data_count_as_visits():
+    people = pd.DataFrame({"a": [1, nan, nan], "b": [nan, 2, nan]})
+    notes = ("Dropped 4 visits with no 'y'.", "Dropped 1 subject left with no visits: 3.")
+    assert Panel.from_wide(people, outcome=["a", "b"]).notes == Panel.from_arrays(people).notes == notes
