@@ -33,6 +33,7 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SEPARATORS = ",;\t| "
 HEADER_WITHIN_ROWS = 100
 _LONE_ID = re.compile(r"[\w.,/+-]+")
+_ONLY_NUMBERS = re.compile(r"[\s*.+-]*\d[\d\s*.,;|eE+-]*")
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
@@ -135,10 +136,17 @@ def _delimited(lines: TextIO, name: str, wanted: Sequence[str], spelling: Spelli
         raise InputError(f"{name} is empty. Give a file with a header row and data.")
     fits = {separator: _header(_top_rows(top, separator), wanted) for separator in SEPARATORS}
     # Words in a title also look like cells, so spaces separate only when they give the wanted columns.
-    if fits[" "][0][0] < max(len(wanted) - 1, 2):
+    if all(score == (0, 1) for separator, (score, _) in fits.items() if separator != " "):
+        fits = {" ": fits[" "]}  # Nothing else separates, so a message should list these as the columns.
+    elif fits[" "][0][0] < max(len(wanted) - 1, 2):
         del fits[" "]
     separator = max(fits, key=lambda separator: (fits[separator][0][0], separator != " ", fits[separator][0]))
     *above, header = islice(_top_rows(top, separator), fits[separator][1] + 1)
+    if not fits[separator][0][0] and _ONLY_NUMBERS.fullmatch(top[0]):
+        raise InputError(
+            f"{name} starts with numbers, and no row names {listed(wanted)}. Add a header row with the "
+            "columns' names."
+        )
     # Pass over those rows leniently, since a title may hold stray quotes. The data is then read strictly.
     start = csv.reader(top, delimiter=separator, skipinitialspace=True)
     next(islice(start, len(above), None))
