@@ -241,10 +241,13 @@ class Table:
         if (unread := np.isnan(numbers) & words.notna().to_numpy()).any():
             word = words.iloc[unread.argmax()]
             reading = f" with the decimal mark {mark!r}" if re.fullmatch(text.ANY_NUMBER, word) else ""
+            remedy = f"Correct it or, if it stands for a missing value, give missing=[{shown(word)}]."
+            only_words = not reading and np.isnan(numbers).all() and len(column) == len(self.frame)
+            if only_words and words.nunique() > 1:
+                remedy = "Recode its words as numbers, or choose another column."
             raise InputError(
                 f"{self._cell(column, unread, name)}, which is not a number{reading} "
-                f"({counted(int(unread.sum()), 'such cell')}). Correct it or, if it stands for a missing "
-                f"value, give missing=[{shown(word)}]."
+                f"({counted(int(unread.sum()), 'such cell')}). {remedy}"
             )
         return numbers
 

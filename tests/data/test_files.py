@@ -154,6 +154,8 @@ def test_missing_codes_and_covariate_types(read):
         ("id wave score\n1 0 1.5\n", "no column 't'.*among 'id', 'wave', 'score'"),
         ("  1  0.000  *\n  1  1.000  -2.5\n", "starts with numbers.*Add a header row"),
         ("1,0,1.5\n1,1,2.5\n", "starts with numbers.*Add a header row"),
+        ("id,t,y\n1,pre,1\n1,post,2\n", "'pre' at line 2.*Recode its words as numbers"),
+        ("id,t,y\n1,0,*\n1,1,*\n1,2,3\n", r"give missing=\['\*'\]"),
         ("id,t,y,y\n1,0,1,2\n", "More than one column is named 'y'"),
         ("Title\nid,t,y\n1,0,1\n\n1,1,<5\n", "'<5' at line 5"),
         ("id;t;y\n1;0;1.5\n1;1;2.5\n1;2;3,5\n", "'3,5' at line 4.*decimal mark '.'"),
