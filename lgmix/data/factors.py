@@ -33,6 +33,13 @@ _ARITHMETIC: dict[type, Callable] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
+_FROM_R = {
+    "factor": "C(x)",
+    "ns": "cr(x, df=3) for a natural spline",
+    "pmax": "maximum(x, y)",
+    "pmin": "minimum(x, y)",
+    "ifelse": "where(test, yes, no)",
+}
 # Each is wrapped with its exact arguments, since a further one would be NumPy's `out` and overwrite data.
 _ROW_BY_ROW: dict[str, Callable] = {
     **{
@@ -233,6 +240,8 @@ class Evaluator:
                     return self._apply(
                         node, lambda *a, **k: _LEARNING[name](state, *a, **k), arguments, keywords
                     )
+                if name in _FROM_R:
+                    raise FormulaProblem(f"{name}() is R's. Write {_FROM_R[name]}.")
                 raise FormulaProblem(
                     f"{written(function, self.names)}() is not available. A summary of a column, such as its "
                     "mean, would change with the subjects being predicted: use center(x) or scale(x), which "
