@@ -260,7 +260,7 @@ class Panel:
             raise InputError(
                 f"{shown(name)} varies within subject {shown(self.ids[owner[row]])} "
                 f"({shown(first[owner[row]])}, then {shown(seen[row])}), but it must have one value per "
-                "subject. Use a column that holds its baseline value, or enter it as a time-varying term."
+                "subject. Use a column that holds one, such as its first or last value."
             )
         return rows.filled(first, self._from_dropped_rows.get(name))
 

@@ -211,7 +211,9 @@ def test_a_value_on_any_row_is_the_subjects(dtype):
 
 def test_a_varying_covariate_names_the_subject():
     panel = long(id=["a", "b", "b"], t=[0, 0, 1], y=1, g=["u", "u", "v"])
-    with pytest.raises(InputError, match=r"'g' varies within subject 'b' \('u', then 'v'\).*baseline"):
+    with pytest.raises(
+        InputError, match=r"'g' varies within subject 'b' \('u', then 'v'\).*first or last value"
+    ):
         panel.subject_table(["g"])
 
 
