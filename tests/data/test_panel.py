@@ -295,3 +295,11 @@ def test_gaps_in_wide_data_count_as_visits():
     people = pd.DataFrame({"a": [1, nan, nan], "b": [nan, 2, nan]})
     notes = ("Dropped 4 visits with no 'y'.", "Dropped 1 subject left with no visits: 3.")
     assert Panel.from_wide(people, outcome=["a", "b"]).notes == Panel.from_arrays(people).notes == notes
+
+
+def test_covariates_may_be_a_frame_and_columns_one_name():
+    panel = Panel.from_arrays(np.ones((2, 3)), covariates=pd.DataFrame({"sex": ["f", None]}))
+    assert panel.subject_table("sex")["sex"][1] == "f"
+    assert panel.complete_in("sex").n_subjects == panel.complete_in([], "sex").n_subjects == 1
+    panel.to_parquet(file := io.BytesIO(), "sex")
+    assert "sex" in Panel.from_parquet(file).covariates
