@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from lgmix.errors import InputError
+
 _PENALTIES = {
     "aic": lambda _: 2.0,
     "bic": math.log,
@@ -18,6 +20,8 @@ def information_criterion(
     name: str, loglik: float, n_params: int, n_subjects: int, posterior: np.ndarray
 ) -> float:
     """ICL is BIC plus twice the entropy of the posterior."""
+    if (name := str(name).lower()) not in _PENALTIES:
+        raise InputError(f"There is no criterion {name!r}. Choose among {', '.join(CRITERIA)}.")
     value = -2 * loglik + n_params * _PENALTIES[name](n_subjects)
     if name == "icl":
         positive = posterior[posterior > 0]
