@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import os
 import re
 import shlex
-import sys
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import lgmix
 from lgmix.cli.reading import SEVERAL, add_reading_options, print_notes, read_panel
-from lgmix.cli.wording import command_wording, for_command
+from lgmix.cli.wording import command_wording, for_command, reader_may_leave
 from lgmix.display.processes import drawing_elsewhere
 from lgmix.errors import FitError, InputError
 
@@ -190,7 +188,5 @@ def _print_selection(selection: Selection) -> None:
 
 
 def _show(result: object) -> None:
-    try:
-        print(result, end="\n\n", flush=True)
-    except BrokenPipeError:  # A reader such as `head` has left, but the report is still to be written.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    with reader_may_leave():
+        print(result, end="\n\n")

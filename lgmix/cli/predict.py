@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lgmix.cli.reading import add_reading_options, print_notes, read_panel
-from lgmix.cli.wording import command_wording
+from lgmix.cli.wording import command_wording, reader_may_leave
 from lgmix.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,12 +48,21 @@ def run(arguments: argparse.Namespace) -> None:
         codes = _fitted_codes(arguments, fit.panel)
         panel = fit._usable(read_panel(arguments, codes).aligned_with(fit.panel))
         print_notes([*panel.notes, *_far_outside(panel, fit.panel)])
-        write_csv(class_table(fit.predict(panel)), arguments.out or sys.stdout)
+        with reader_may_leave():
+            write_csv(class_table(fit.predict(panel)), arguments.out or sys.stdout)
         if arguments.out:
             print(f"Classes of {panel.n_subjects:,} subjects: {arguments.out}")
 
 
 def _check_target(out: Path, overwrite: bool) -> None:
+    from lgmix.data.files import SPREADSHEETS, STATISTICAL
+
+    if out.is_dir() or out.suffix.lower() in (*SPREADSHEETS, *STATISTICAL, ".parquet", ".pq"):
+        raise InputError(
+            f"The classes are written as CSV, which {out} is not. Give --out a name such as classes.csv."
+        )
+    if not out.parent.is_dir():
+        raise InputError(f"There is no folder {out.parent}. Make it, or choose another --out.")
     if not os.path.lexists(out):
         return
     with out.open("rb") as file:

@@ -1,6 +1,8 @@
 """The library's messages name Python options. A command's user needs the command's."""
 
+import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,3 +49,13 @@ def command_wording() -> Iterator[None]:
             yield
     except LgmixError as error:
         raise type(error)(for_command(str(error))) from error
+
+
+@contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """Carry on without output once a reader such as `head` has had enough."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,7 +1,9 @@
 import html
 import io
+import os
 import re
 import shlex
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -214,3 +216,20 @@ def test_predict_replaces_only_its_own_kind_of_file(capsys):
     pd.testing.assert_frame_equal(classes("p.csv"), classes("o/classes.csv"))
     assert run(f"{command} visits.csv --overwrite") == 1
     assert "not a table of classes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("out", "message"), [("p.xlsx", "as CSV"), (".", "as CSV"), ("new/p.csv", "no folder new")]
+)
+def test_predict_refuses_a_place_that_cannot_take_csv(out, message, capsys):
+    assert run(f"predict o visits.csv --out {out}") == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["predict o visits.csv", f"{FIT} --classes 2"])
+def test_a_reader_that_leaves_is_no_error(command):
+    run(f"{FIT} --classes 2 --out o")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as pipe, redirect_stdout(pipe):
+        assert run(command) == 0
