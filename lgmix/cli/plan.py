@@ -49,6 +49,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _load(path: Path) -> tuple[Any, Any]:
     """The population, and the model if a Python file names one."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the saved fit in it, as in {path / 'fit.lgmix'}.")
     if not path.is_file():
         raise InputError(
             f"There is no file {path}. Give a saved fit, or a .py file that defines `population`."

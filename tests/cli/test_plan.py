@@ -37,3 +37,8 @@ def test_an_unusable_file_is_explained(source, message, tmp_path, monkeypatch, c
         (tmp_path / "mine.py").write_text(source)
     assert main(["plan", str(tmp_path / "mine.py")]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_folder_points_to_its_saved_fit(tmp_path, capsys):
+    assert main(["plan", str(tmp_path)]) == 1
+    assert str(tmp_path / "fit.lgmix") in capsys.readouterr().err
