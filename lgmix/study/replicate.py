@@ -64,6 +64,10 @@ def replicate(study: Study, condition: Condition, replication: int) -> list[Row]
     given = {**condition, **deepcopy(study.settings)}
     try:
         rows = study.analyse(study.generate(given, for_generate), given, for_analyse)
+        if hasattr(rows, "columns"):
+            raise InputError(
+                "`analyse` must return a list of dicts. Of a DataFrame, give to_dict('records')."
+            )
         if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
             raise InputError(f"`analyse` must return a list of dicts, not a {type(rows).__name__}.")
         return [_checked(row, condition, replication) for row in rows]

@@ -64,6 +64,7 @@ def test_a_statistical_failure_is_a_row_and_is_not_redrawn(failure, own, message
     [
         (lambda *_: {}["typo"], r"KeyError: 'typo' \(test_design.py, line"),
         (lambda *_: {"a": 1}, "list of dicts"),
+        (lambda *_: pd.DataFrame({"a": [1]}), "to_dict"),
         (lambda *_: [3], "list of dicts"),
         (lambda *_: [{"a": np.zeros(2)}], "single numbers"),
         (lambda *_: [{"n": 1}], "runner fills column 'n'"),
