@@ -26,28 +26,35 @@ class Response:
     def to(self, push: Floats) -> Floats:
         """NaN where the fixed point is not isolated."""
         move, left, enough = np.zeros_like(push), push, _ACCURACY * np.linalg.norm(push)
+        first = 0  # What is left is orthogonal to the effects before this one.
         for _ in range(_MOST_STEPS):
-            shares = self._effects[: self._count] @ left
-            move += shares @ self._directions[: self._count]
-            left = left - shares @ self._effects[: self._count]
+            shares = self._effects[first : self._count] @ left
+            move += shares @ self._directions[first : self._count]
+            left = left - shares @ self._effects[first : self._count]
             if not (size := np.linalg.norm(left)) > enough:
                 return move + left
             direction = left / size
             echo = (self._step(self._point + _STEP * direction) - self.image) / _STEP
             if np.linalg.norm(echo) < _SLOW:
-                move, left = move + left, size * echo
-            elif not self._keep(direction, direction - echo):
+                move, left, first = move + left, size * echo, 0
+            elif self._keep(direction, direction - echo):
+                first = self._count - 1
+            else:
                 break
         return np.full_like(push, np.nan)
 
     def _keep(self, direction: Floats, effect: Floats) -> bool:
         self._count %= len(self._effects)  # When full, start again.
-        for _ in range(2):  # One pass can leave the effects far from orthogonal.
-            shares = self._effects[: self._count] @ effect
-            effect -= shares @ self._effects[: self._count]
-            direction -= shares @ self._directions[: self._count]
-        if not (length := np.linalg.norm(effect)) > 1e-7:
+        known, removed = self._effects[: self._count], np.zeros(self._count)
+        for _ in range(2):  # A pass that cancels most of the effect leaves it far from orthogonal.
+            shares = known @ effect
+            effect -= shares @ known
+            removed += shares
+            if (length := np.linalg.norm(effect)) > np.linalg.norm(shares):
+                break
+        if not length > 1e-7:
             return False
+        direction -= removed @ self._directions[: self._count]
         self._directions[self._count], self._effects[self._count] = direction / length, effect / length
         self._count += 1
         return True
