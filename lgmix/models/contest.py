@@ -96,7 +96,7 @@ def _best(candidates: list[Candidate], criterion: str) -> Candidate:
 
 def _levels(variants: list[Variant], most: int, settings: Settings) -> dict[int, list[Candidate]]:
     """For each number of classes, the first of any variants that are then equivalent."""
-    searches = [Search(variant.problem, settings) for variant in variants]
+    searches = [Search(variant.problem, settings, variant.n_params) for variant in variants]
     levels = {}
     for count in range(1, most + 1):
         distinct: dict[Hashable, Candidate] = {}

@@ -28,6 +28,7 @@ MAX_STEPS = 5000
 SAMPLE_SIZE = 10_000  # Beyond twice this many subjects, starts compete on a sample of this size.
 _WITHIN_REACH = 25  # What a climb may still have to gain, in tolerances.
 _STARTS_AT_ONCE = 64
+_VETTING_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ class Settings:
 
 
 class Search:
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self.problem, self.settings = problem, settings
+    def __init__(
+        self, problem: Problem, settings: Settings, n_params: Callable[[int], int] = lambda _: 0
+    ) -> None:
+        self.problem, self.settings, self._n_params = problem, settings, n_params
         self.solutions: dict[int, Solution | None] = {}  # None: every start collapsed
         self._thorough: set[int] = set()
         self._sample: Search | None = None
@@ -59,7 +62,11 @@ class Search:
     def solve(self, counts: Sequence[int], progress: Progress = iter) -> None:
         """Search in full for these numbers of classes, in rising order, and for those that they build on."""
         for n_classes in progress(range(1, counts[-1] + 1)):
-            (self if n_classes in counts else self.arena).deepen(n_classes)
+            if n_classes in counts:
+                self.deepen(n_classes)
+            else:
+                self.arena.deepen(n_classes)
+                self._vet_sample(n_classes)
 
     def deepen(self, n_classes: int, floor: float = -math.inf) -> None:
         """Search in full for this number of classes, on top of what a screening found.
@@ -131,20 +138,45 @@ class Search:
         known = self.solutions.get(n_classes)
         return (known.finished, known.n_starts, known.n_collapsed) if known else ([], 0, 0)
 
+    def _vet_sample(self, n_classes: int) -> None:
+        """Let the whole panel choose among any sample's close maxima.
+
+        A class that fits the sample's noise gains about one for each parameter, which can beat a real one.
+        """
+        if not self._sample or not (found := self._sample.solutions[n_classes]):
+            return
+        source = self._sample.problem
+        lowest = found.objective - (self._n_params(n_classes) - self._n_params(n_classes - 1))
+        close = [
+            run
+            for run, _ in _maxima_from(found)
+            if run.objective > lowest and source.shares(run.point, n_classes).min() >= self.settings.min_share
+        ]
+        if len(close) > 1:
+            carried = [
+                run._replace(point=self.problem.carried(run.point, source, n_classes)) for run in close
+            ]
+            tried = self._climb(carried, n_classes, LOOSE, _VETTING_STEPS)
+            best = close[np.argmax([run.objective for run in tried])]
+            posterior = source.evaluate(best.point, n_classes)[1]
+            self._sample.solutions[n_classes] = found._replace(
+                point=best.point, objective=best.objective, posterior=posterior
+            )
+
     def carry_over(self, n_classes: int) -> None:
         """Take any sample's best maxima to the whole panel."""
         if not self._sample:
             return
+        self._vet_sample(n_classes)
         found = self._sample.solutions[n_classes]
         polish = self._polish(n_classes)
         if not found:
             self.solutions[n_classes] = None
             return
-        lesser = [run for run in found.finished if run.objective <= found.objective]
         source = self._sample.problem
         carried = [
             (run._replace(point=self.problem.carried(run.point, source, n_classes)), copies)
-            for run, copies in distinct(lesser)[: 2 if polish else 1]
+            for run, copies in _maxima_from(found)[: 2 if polish else 1]
         ]
         finished = self._climb_maxima(carried, n_classes, LOOSE if polish else ROUGH)
         if polish:  # The runner-up may crawl for long, so it goes on only if it is close.
@@ -199,14 +231,16 @@ class Search:
             tolerance,
         )
 
-    def _climb(self, runs: Sequence[Run], n_classes: int, tolerance: float) -> list[Run]:
+    def _climb(
+        self, runs: Sequence[Run], n_classes: int, tolerance: float, steps: int = MAX_STEPS
+    ) -> list[Run]:
         points = np.array([run.point for run in runs])
         return (
             self._in_batches(
-                lambda rows: self.problem.climb(points[rows], n_classes, MAX_STEPS, tolerance),
+                lambda rows: self.problem.climb(points[rows], n_classes, steps, tolerance),
                 len(runs),
                 n_classes,
-                MAX_STEPS,
+                steps,
                 tolerance,
             )
             if runs
@@ -285,6 +319,11 @@ class Search:
 
 def _ranked(runs: list[Run]) -> list[Run]:
     return sorted(runs, key=attrgetter("objective"), reverse=True)
+
+
+def _maxima_from(found: Solution) -> list[tuple[Run, int]]:
+    """The solution's own maximum and the lower ones. Any higher were turned down."""
+    return distinct([run for run in found.finished if run.objective <= found.objective])
 
 
 def distinct(ranked: list[Run]) -> list[tuple[Run, int]]:

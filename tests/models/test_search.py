@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import eigvalsh
+from sklearn.mixture import GaussianMixture as SklearnMixture
 
 from lgmix import CovariancePatternMixture, FitError, GaussianMixture, GrowthMixture, KMeans, Panel
 from lgmix.models.flags import class_flags
@@ -325,3 +326,14 @@ def test_distant_classes_survive_the_move_from_the_sample_to_the_whole_panel(mod
     lines = rng.normal(size=(30_000, 2)) + distance * np.eye(3)[classes, :2]
     fit = model.fit(Panel.from_arrays(lines @ [[1] * 4, range(4)] + rng.normal(size=(30_000, 4))), 3)
     assert pd.crosstab(classes, fit.assigned).max().tolist() == [10_000] * 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_faint_class_beats_one_that_fits_the_samples_noise(seed, monkeypatch):
+    monkeypatch.setattr("lgmix.models.search.SAMPLE_SIZE", 1000)
+    rng, classes = np.random.default_rng(seed), np.arange(15_000) % 3
+    means = np.outer([0, 2.6, 12], np.ones(8) / np.sqrt(8))
+    values = means[classes] + rng.normal(size=(15_000, 8))
+    from_truth = SklearnMixture(3, means_init=means, tol=1e-5, random_state=0).fit(values)
+    fit = GaussianMixture("VVV").fit(Panel.from_arrays(values), 3)
+    assert fit.loglik > from_truth.score(values) * len(values) - 1
