@@ -116,7 +116,7 @@ def from_arrays(
 ) -> Fields:
     try:
         cube = np.array(values, dtype=np.float64, order="C")
-        clock = None if times is None else np.asarray(times, dtype=np.float64)
+        clock = None if times is None else _clock(times)
     except (TypeError, ValueError) as error:
         raise InputError(f"Values and times must be arrays of numbers, NaN where missing: {error}") from error
     if cube.ndim not in (2, 3) or not cube.size:
@@ -153,11 +153,43 @@ def from_arrays(
         "values": flat,
         "covariates": per_row,
     }
-    if np.isfinite(flat).all() and np.isfinite(clock).all() and (clock[..., 1:] > clock[..., :-1]).all():
+    in_order = np.isfinite(clock).all() and (clock[..., 1:] > clock[..., :-1]).all()
+    if in_order and clock.dtype.kind == "f" and np.isfinite(flat).all():
         return fields
     if np.isinf(flat).any() or np.isinf(clock).any():
         raise InputError("The values or times hold an infinity. Mark missing cells with NaN.")
     return _finished(fields, rows.ids_of(fields), [], "visit", planned_gaps=True)
+
+
+def _clock(times: ArrayLike) -> np.ndarray:
+    """Float64 or datetime64[ms] in the shape given, read as a column of times is."""
+    given = np.asarray(times)
+    if given.dtype.kind in "biuf":
+        return given.astype(np.float64, copy=False)
+    return Table(pd.DataFrame({"times": given.ravel()}), Spelling()).times(["times"]).reshape(given.shape)
+
+
+def times_since(origin: pd.Timestamp | None, given: ArrayLike) -> np.ndarray:
+    """Times on the scale of a panel with this `time_origin`."""
+    dates = "" if origin is None else ", or of dates such as '2024-01-31'"
+    remedy = f"Give `times` as a list of finite numbers{dates}."
+    try:
+        times = np.atleast_1d(_clock(given))
+    except (TypeError, ValueError) as error:
+        raise InputError(remedy) from error
+    if times.ndim > 1 or not np.isfinite(times).all():
+        raise InputError(remedy)
+    if origin is None:
+        if times.dtype.kind == "M":
+            raise InputError(f"The model was fitted with numbers as time, not dates. {remedy}")
+        return times
+    if pd.Series(np.ravel(given)).dtype.kind == "m":
+        raise InputError(f"{_origin_note(origin)} Durations would be read as days. {remedy}")
+    return _years(times, origin.to_datetime64()) if times.dtype.kind == "M" else times
+
+
+def _years(dates: np.ndarray, origin: np.datetime64) -> np.ndarray:
+    return (dates - origin) / MILLISECOND / MILLISECONDS_PER_YEAR
 
 
 def aligned(new: Fields, training: Fields) -> Fields:
@@ -224,7 +256,7 @@ def _finished(
     notes = [*notes, *drops]
     if fields["time"].dtype.kind == "M":
         origin = fields["time"].min()
-        fields["time"] = (fields["time"] - origin) / MILLISECOND / MILLISECONDS_PER_YEAR
+        fields["time"] = _years(fields["time"], origin)
         fields["time_origin"] = pd.Timestamp(origin)
         notes.append(_origin_note(fields["time_origin"]))
     # A simulation's NaNs are meant, so only the loss of a whole subject deserves a warning.

@@ -242,6 +242,8 @@ def _formula(count: int) -> str:
 def _numbers(name: str, given: Any, wanted: str, *shapes: tuple[int | None, ...]) -> Floats:
     """A finite array of one of these shapes, in which None stands for any length."""
     try:
+        if np.asarray(given).dtype.kind in "mM":
+            raise TypeError("It holds dates or durations.")
         array = np.array(given, float)
     except (TypeError, ValueError) as error:
         raise InputError(f"Give `{name}` as numbers: {wanted}. {error}") from error

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from analyses.interval_coverage import coverage
-from lgmix import GrowthMixture, Panel
+from lgmix import GrowthMixture, InputError, Panel
 from lgmix.kernels import threads
 from lgmix.models.growth import general, hessian
 from lgmix.models.search import Search, Settings
@@ -177,6 +177,22 @@ def test_curves_take_covariates_and_default_to_their_median():
     assert_allclose(
         fit.curves([0.5, 3])["estimate"], at_zero + np.sort(data.covariates["x"][:, 0])[149] * effect
     )
+
+
+def test_dates_and_durations_become_times_as_in_a_table():
+    data, dates = growth(gaps=False), pd.date_range("2010-01-01", periods=5, freq="YS")
+    days = dates - dates[0]
+    fit = GrowthMixture(latent_basis=True).fit(Panel.from_arrays(data.values, dates), 2)
+    assert fit.panel.time_origin == dates[0]
+    assert_allclose(fit.panel.occasions, days.days / 365.25)
+    for given in (dates, list(dates.date), list(dates.astype(str)), dates.tz_localize("UTC")):
+        pd.testing.assert_frame_equal(fit.curves(given), fit.curves())
+    assert_allclose(fit.mixture(dates[2]).means, fit.mixture().means[:, 2:3])
+    with pytest.raises(InputError, match=r"since 2010-01-01\. Durations"):
+        fit.curves(list(days))
+    fit = GrowthMixture().fit(Panel.from_arrays(data.values, days), 2)
+    pd.testing.assert_frame_equal(fit.curves(days), fit.curves(days.days))
+    pd.testing.assert_frame_equal(fit.curves(days), fit.curves())
 
 
 def test_a_spline_is_the_truncated_power_basis():

@@ -103,6 +103,7 @@ def test_a_fit_becomes_the_truth():
         ({"coefficients": [[0] * 6]}, "too many"),
         ({"curves": np.zeros((2, 5))}, "either"),
         ({"times": [0, 2, 1]}, "increasing"),
+        ({"times": np.arange(5).astype("datetime64[Y]")}, "dates or durations"),
         ({"time_scores": [1, 2, 3, 4, 5]}, "begin 0, 1"),
         ({"shares": [0.5, 0.6]}, "sum to 1"),
         ({"random": [[1, 2], [2, 1]]}, "positive definite"),

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+from lgmix.data.assemble import times_since
 from lgmix.data.panel import Panel
 from lgmix.display.summary import Summary
 from lgmix.inference.information import Information, jacobian
@@ -131,7 +132,7 @@ class GrowthFit(LikelihoodFit):
         """The times, and the kernels' rows at them for an outcome of zero."""
         panel, matrices = self.panel, self._designs.grid
         if given is not None:
-            times = np.atleast_1d(np.asarray(given, float))
+            times = times_since(panel.time_origin, given)
         elif panel.has_common_occasions:
             times = panel.occasions
         else:
