@@ -1,11 +1,13 @@
 """Covariate values at which to draw class curves."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
+from lgmix.data.checks import counted
 from lgmix.data.panel import Panel
+from lgmix.errors import InputError
 from lgmix.kernels.jit import Floats
 
 
@@ -15,7 +17,7 @@ def typical_visits(panel: Panel, columns: Iterable[str], times: Floats) -> pd.Da
     for name in set(columns) - {panel.time_name}:
         column = pd.Series(panel.column(name))
         first = column.iloc[panel.offsets[:-1]]
-        constant = bool((column.to_numpy() == first.to_numpy()[panel.subject]).all())
+        constant = _is_constant(panel, name)
         if not constant and np.isin(times, panel.occasions).all() and panel.has_common_occasions:
             visits[name] = column.groupby(panel.time).agg(_middle).loc[times].to_numpy()
         elif not constant and column.dtype.kind == "f":
@@ -23,6 +25,33 @@ def typical_visits(panel: Panel, columns: Iterable[str], times: Floats) -> pd.Da
         else:
             visits[name] = _middle(first if constant else column)
     return visits
+
+
+def with_covariates(visits: pd.DataFrame, panel: Panel, given: Mapping[str, object]) -> pd.DataFrame:
+    """The visits at the user's covariates: one value each, or one per time for those that vary."""
+    columns = dict(given)
+    for name, value in given.items():
+        if name == panel.time_name:
+            raise InputError(f"{name!r} is the time, not a covariate. Give its values as `times`.")
+        if not pd.api.types.is_list_like(value):
+            continue
+        values = columns[name] = np.asarray(value, object)  # by position, whatever a Series' index
+        if _is_constant(panel, name) and len(pd.unique(values.ravel())) > 1:
+            raise InputError(
+                f"{name!r} is constant within subjects, so a curve has one value of it. Call `curves` once "
+                "for each value."
+            )
+        if values.shape != (len(visits),):
+            raise InputError(
+                f"{name!r} has {counted(values.size, 'value')} for {counted(len(visits), 'time')}. Give a "
+                "single value, or a list with one for each time."
+            )
+    return visits.assign(**columns)
+
+
+def _is_constant(panel: Panel, name: str) -> bool:
+    column = pd.Series(panel.column(name)).to_numpy()
+    return bool((column == column[panel.offsets[:-1]][panel.subject]).all())
 
 
 def _middle(values: pd.Series) -> object:

@@ -179,6 +179,13 @@ def test_curves_take_covariates_and_default_to_their_median():
     )
 
 
+def test_curves_pair_a_varying_covariate_with_the_times():
+    fit = GrowthMixture(common="dose").fit(growth().panel, 1)
+    singly = [fit.curves(time, dose=dose)["estimate"].item() for time, dose in ((0, 5), (1, -2))]
+    for doses in ([5, -2], pd.Series([5.0, -2.0], index=[1, 0])):
+        assert_allclose(fit.curves([0, 1], dose=doses)["estimate"], singly)
+
+
 def test_dates_and_durations_become_times_as_in_a_table():
     data, dates = growth(gaps=False), pd.date_range("2010-01-01", periods=5, freq="YS")
     days = dates - dates[0]

@@ -27,7 +27,7 @@ from lgmix.models.growth.hessian import hessian
 from lgmix.models.growth.parameters import Parameters, pack, unpack
 from lgmix.models.growth.reported import Reported, reported, table_of, user_bases
 from lgmix.models.tidy import curve_table
-from lgmix.models.typical import typical_visits
+from lgmix.models.typical import typical_visits, with_covariates
 
 BOUNDARY = 1e-4  # A variance under this share of the mean residual variance counts as zero.
 _CURVE_POINTS = 80
@@ -93,7 +93,10 @@ class GrowthFit(LikelihoodFit):
         return summary
 
     def curves(self, times: ArrayLike | None = None, **covariates: object) -> pd.DataFrame:
-        """Class means with 95% pointwise bands, at the given covariates or else typical ones."""
+        """Class means with 95% pointwise bands, at the given covariates or else typical ones.
+
+        A covariate takes one value or, if it varies within subjects, one for each time.
+        """
         times, rows = self._typical_rows(times, covariates)
 
         def means(point: Floats) -> Floats:
@@ -139,7 +142,7 @@ class GrowthFit(LikelihoodFit):
             times = np.linspace(panel.time.min(), panel.time.max(), _CURVE_POINTS)
         if not matrices or given is not None or covariates:
             visits = typical_visits(panel, [*self.model.columns(panel), *covariates], times)
-            matrices = self._designs.matrices(visits.assign(**covariates))
+            matrices = self._designs.matrices(with_covariates(visits, panel, covariates))
         return times, self._designs.standard_rows(self.estimates.units, *matrices, 0.0)
 
     @cached_property
