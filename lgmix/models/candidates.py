@@ -21,8 +21,12 @@ from lgmix.models.search import Search, distinct
 _CERTAIN = np.ones((1, 1))  # A posterior that adds no penalty for overlap.
 
 
+def _alike(_: int) -> None:
+    return None
+
+
 class Variant(NamedTuple):
-    """A model with one value for each option, on one panel."""
+    """A model with one value for each option, on one panel. Its functions must pickle."""
 
     model: Any
     panel: Panel
@@ -31,7 +35,7 @@ class Variant(NamedTuple):
     estimates: Callable[[Floats, Ints], Any]  # from a point and the order of its classes
     result: Callable[..., Fit]
     shift: float = 0.0  # from the problem's objective to the log-likelihood in the user's units
-    identity: Callable[[int], Hashable] = lambda _: None  # equal for equivalent variants
+    identity: Callable[[int], Hashable] = _alike  # equal for equivalent variants
     freedom: tuple[int, ...] = ()  # A variant contains those that are nowhere freer.
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -48,10 +49,6 @@ class KMeans(Model):
         self, panel: Panel, counts: list[int], settings: Settings, criterion: str, progress: Progress
     ) -> Selection:
         problem = KMeansProblem(self._coordinates(panel.wide()))
-
-        def centres(point: Floats, classes: Ints) -> Floats:
-            return problem.centre + problem.scale * point.reshape(len(classes), -1)[classes]
-
         search = Search(problem, settings)
         if len(problem.centre) == 1 and not settings.min_share:
             search.solutions = problem.exact_solutions(counts)
@@ -68,13 +65,8 @@ class KMeans(Model):
                 strict=True,
             )
         )
-
-        def result(*fields: Any) -> KMeansFit:
-            fit = KMeansFit(*fields)
-            vars(fit)["silhouette"] = widths.get(fit.n_classes, math.nan)  # Quadratic, so not taken twice.
-            return fit
-
-        variant = Variant(self, panel, problem, lambda k: k * len(problem.centre), centres, result)
+        count = partial(operator.mul, len(problem.centre))
+        variant = Variant(self, panel, problem, count, partial(_centres, problem), partial(_result, widths))
         column = [widths.get(k, math.nan) for k in counts]
         best = counts.index(max(widths, key=widths.__getitem__)) if widths else 0
         return Selection(
@@ -85,6 +77,16 @@ class KMeans(Model):
             {"silhouette": column},
             (best,),
         )
+
+
+def _centres(problem: KMeansProblem, point: Floats, classes: Ints) -> Floats:
+    return problem.centre + problem.scale * point.reshape(len(classes), -1)[classes]
+
+
+def _result(widths: dict[int, float], *fields: Any) -> KMeansFit:
+    fit = KMeansFit(*fields)
+    vars(fit)["silhouette"] = widths.get(fit.n_classes, math.nan)  # Quadratic, so not taken twice.
+    return fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -115,3 +116,17 @@ def test_a_model_prints_as_its_shortest_call(text):
 def test_the_elbow_plot_names_the_choice(model, criterion, title):
     figure = model.select(PANEL, [1, 2, 3], criterion=criterion).plot()
     assert title in [facet.opts.get("plot", backend="bokeh").kwargs["title"] for facet in figure]
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [GrowthMixture(), GaussianMixture(["EII", "EEE"]), CovariancePatternMixture(), KMeans()],
+    ids=repr,
+)
+def test_a_selection_pickles_before_and_after_use(model, gaps):
+    choice = model.select(samples.growth(gaps=gaps).panel, [2, 3])
+    for _ in range(2):
+        copy = pickle.loads(pickle.dumps(choice))
+        assert copy.table.equals(choice.table)
+        assert str(copy.fit(3).summary()) == str(choice.fit(3).summary())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from lgmix.data.formula import columns_used
 from lgmix.data.panel import Panel
@@ -13,10 +14,10 @@ from lgmix.kernels.jit import Floats, Ints
 from lgmix.models.base import LikelihoodModel
 from lgmix.models.candidates import Variant
 from lgmix.models.growth.balanced import BalancedProblem, is_balanced
-from lgmix.models.growth.designs import TIME, designs_of
+from lgmix.models.growth.designs import TIME, Units, designs_of
 from lgmix.models.growth.fit import GrowthEstimates, GrowthFit
 from lgmix.models.growth.general import GeneralProblem, shape_of
-from lgmix.models.growth.parameters import index_of
+from lgmix.models.growth.parameters import Shape, index_of
 
 COVARIANCES = ("shared", "proportional", "free")
 RESIDUALS = ("shared", "class", "occasion", "class_occasion")
@@ -75,11 +76,18 @@ class GrowthMixture(LikelihoodModel):
             units = designs.units(panel, random, mean)
             problem = GeneralProblem.of(designs, units, panel, (random, mean))
         shape, shift = shape_of(designs), -panel.n_rows * math.log(units.scale)
+        estimates = partial(_estimates, problem, units)
+        return [Variant(self, panel, problem, partial(_count, shape), estimates, GrowthFit, shift)]
 
-        def estimates(point: Floats, classes: Ints) -> GrowthEstimates:
-            return GrowthEstimates(units, problem.parameters(point, len(classes)).take(classes))
 
-        return [Variant(self, panel, problem, lambda k: index_of(shape, k)[1], estimates, GrowthFit, shift)]
+def _count(shape: Shape, n_classes: int) -> int:
+    return index_of(shape, n_classes)[1]
+
+
+def _estimates(
+    problem: BalancedProblem | GeneralProblem, units: Units, point: Floats, classes: Ints
+) -> GrowthEstimates:
+    return GrowthEstimates(units, problem.parameters(point, len(classes)).take(classes))
 
 
 def _columns(panel: Panel, *formulas: str | None) -> list[str]:

@@ -53,13 +53,6 @@ def variants_of(
     """A variant for each (model, form)."""
     occasions, terms, outcomes = table.n_occasions, len(units.basis), table.n_outcomes
     shift = -np.count_nonzero(~np.isnan(panel.values)) * math.log(units.scale)
-
-    def count(form: Form, k: int) -> int:
-        return k - 1 + k * terms * outcomes + form.n_params(k, occasions, outcomes)
-
-    def identity(form: Form, k: int) -> Form:
-        return canonical(form, k == 1, occasions == 1, outcomes == 1)
-
     variants = []
     for model, form in forms:
         problem = MatrixNormalProblem(table, form)
@@ -69,15 +62,23 @@ def variants_of(
                 model,
                 panel,
                 problem,
-                partial(count, form),
+                partial(_count, form, occasions, terms, outcomes),
                 read,
                 result,
                 shift,
-                partial(identity, form),
+                partial(_identity, form, occasions, outcomes),
                 form.freedom,
             )
         )
     return variants
+
+
+def _count(form: Form, occasions: int, terms: int, outcomes: int, k: int) -> int:
+    return k - 1 + k * terms * outcomes + form.n_params(k, occasions, outcomes)
+
+
+def _identity(form: Form, occasions: int, outcomes: int, k: int) -> Form:
+    return canonical(form, k == 1, occasions == 1, outcomes == 1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
