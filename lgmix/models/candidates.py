@@ -89,16 +89,8 @@ class Candidate:
 
     @property
     def fit(self) -> Fit:
-        solution, settings = self.solution, self.search.settings
-        if not solution:
-            too_small = (
-                f" or left a class under min_share={settings.min_share:g}" if settings.min_share else ""
-            )
-            raise FitError(
-                f"With {self.n_classes} classes every start collapsed{too_small}: a class's variance "
-                "shrank to nothing, on too few subjects or on tied values. Fit fewer classes, or share "
-                "the variances."
-            )
+        if not (solution := self.solution):
+            raise FitError(_failure(self.n_classes, self.search.settings.min_share))
         if not self._result or self._result[0] is not solution:
             self._result = solution, self._fit_at(solution)
         return self._result[1]
@@ -128,3 +120,15 @@ class Candidate:
         return variant.result(
             variant.model, variant.panel, estimates, probabilities, objective, self.n_params, record
         )
+
+
+def _failure(n_classes: int, min_share: float) -> str:
+    floor, remedy = f"min_share={min_share:g}", "Lower `min_share`, or fit fewer classes."
+    if n_classes * min_share > 1:
+        return f"{n_classes} classes cannot each have {floor} of the subjects. {remedy}"
+    if min_share:
+        return f"With {n_classes} classes every start left a class under {floor}, or collapsed. {remedy}"
+    return (
+        f"With {n_classes} classes every start collapsed: a class's variance shrank to nothing, on too few "
+        "subjects or on tied values. Fit fewer classes, or share the variances."
+    )

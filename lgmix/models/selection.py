@@ -64,9 +64,8 @@ class Selection(Summarised):
             and options.items() <= self.candidates[row].variant.model.options.items()
         ]
         if not rows:
-            raise InputError(
-                f"No candidate has {n_classes} classes and {options}. See `table` for those tried."
-            )
+            wanted = [f"{n_classes!r} classes", *(f"{name}={value!r}" for name, value in options.items())]
+            raise InputError(f"No candidate has {' and '.join(wanted)}. See `table` for those tried.")
         return self.candidates[self._first_sound(rows)].fit
 
     @cached_property

@@ -38,7 +38,7 @@ MESSAGES = {
     "`criterion` cannot be 'bic'": lambda: KMeans().select(REGULAR, criterion="bic"),
     "Give the data as a Panel": lambda: fit(panel=REGULAR.frame),
     "Give the new subjects as a Panel": lambda: fit().predict(REGULAR.frame),
-    "No candidate has 4 classes": lambda: GrowthMixture().select(REGULAR, [1, 2]).fit(4),
+    "No candidate has 4 classes. See": lambda: GrowthMixture().select(REGULAR, [1, 2]).fit(4),
     "`covariance` cannot be 'VVV'. Choose from shared": lambda: GrowthMixture(covariance="VVV"),
     "`residual` cannot be": lambda: GrowthMixture(residual="free"),
     "takes one outcome": lambda: fit(panel=grid().panel),
@@ -64,6 +64,8 @@ MESSAGES = {
     "'x' is constant within subjects": lambda: fit(GrowthMixture(common="x")).curves([0, 1], x=[0, 1]),
     "2 values for 3 times": lambda: fit(GrowthMixture(common="dose")).curves([0, 1, 2], dose=[0, 1]),
     "Give its values as `times`": lambda: fit().curves(time=1),
+    "the common formula 'C\\(time\\):x', ": lambda: fit(GrowthMixture(common="C(time):x")).curves([9]),
+    "the trajectory formula 'C\\(time\\)', ": lambda: fit(GrowthMixture("C(time)", common="x")).curves([9]),
     "`covariance` cannot be 'full'": lambda: GaussianMixture("full"),
     "`temporal` cannot be": lambda: CovariancePatternMixture(temporal=["GAR", "AR"]),
     "`order` cannot be 1.5": lambda: CovariancePatternMixture(order=1.5),
@@ -98,9 +100,10 @@ def test_irregular_times_point_to_the_growth_mixture(model):
         fit(model, IRREGULAR)
 
 
-def test_an_impossible_min_share_is_named():
-    with pytest.raises(FitError, match=r"min_share=0\.4"):
-        fit(n_classes=3, min_share=0.4)
+@pytest.mark.parametrize(("share", "cause"), [(0.4, "cannot each have"), (0.333, "left a class under")])
+def test_an_impossible_min_share_is_named(share, cause):
+    with pytest.raises(FitError, match=f"{cause} min_share={share}.*Lower `min_share`"):
+        fit(n_classes=3, min_share=share)
 
 
 AWKWARD = {

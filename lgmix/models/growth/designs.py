@@ -70,6 +70,7 @@ class Designs:
             formula_of(model.trajectory, panel) or "1", panel, role="trajectory"
         )
         self.n_own, self._mean_order = len(trajectory.names), list(range(len(trajectory.names)))
+        self._written: tuple[Design, ...] = ()  # what `mean` joins
         if model.common:
             common = Design.learn(model.common, panel, role="common")
             if twice := sorted(set(common.names[1:]) & set(trajectory.names)):
@@ -79,6 +80,7 @@ class Designs:
                 )
             # Learnt together, a factor's interaction with time leaves out the level that time spans.
             self.mean = Design.learn(f"{trajectory.formula} + {common.formula}", panel, role="common")
+            self._written = trajectory, common
             others = [name for name in self.mean.names if name not in trajectory.names]
             self._mean_order = [self.mean.names.index(name) for name in (*trajectory.names, *others)]
         self.mean_names = tuple(self.mean.names[column] for column in self._mean_order)
@@ -164,7 +166,12 @@ class Designs:
 
     def matrices(self, data: Panel | pd.DataFrame) -> tuple[Floats, Floats]:
         """Z and [W, X], in the user's units."""
-        mean = self.mean.matrix(data)
+        try:
+            mean = self.mean.matrix(data)
+        except InputError:
+            for design in self._written:  # Blame the formula as the user wrote it.
+                design.matrix(data)
+            raise
         if self._mean_order != sorted(self._mean_order):
             mean = mean[:, self._mean_order]
         if self.random and self.first_mean:
