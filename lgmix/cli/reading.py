@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from lgmix.cli.wording import for_command
 from lgmix.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def read_panel(arguments: argparse.Namespace, default_codes: Missing = ()) -> Pa
 
 def print_notes(notes: Sequence[str]) -> None:
     for note in notes:
-        print(f"lgmix: {note}", file=sys.stderr)
+        print(f"lgmix: {for_command(note)}", file=sys.stderr)
 
 
 def _missing_codes(words: list[str]) -> list[str] | dict[str, list[str]]:

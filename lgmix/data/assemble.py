@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from lgmix.data import checks, rows
-from lgmix.data.cells import Spelling, Table
+from lgmix.data.cells import Spelling, Table, code_notes
 from lgmix.data.checks import check_limit, counted, listed, shown, warn_of_drops
 from lgmix.data.rows import Fields
 from lgmix.errors import InputError
@@ -32,7 +32,7 @@ def from_long(
     table = _table(data, [id, time, *outcomes], spelling, sheet)
     _check_shape(len(table.frame), outcomes)
     subject, ids = rows.number_subjects(table.ids(id))
-    fields = {
+    fields: Fields = {
         "id_name": id,
         "time_name": time,
         "outcome_names": tuple(outcomes),
@@ -42,7 +42,7 @@ def from_long(
         "covariates": {name: table.covariate([name]) for name in _others(table, [id, time, *outcomes])},
         "missing_codes": spelling.codes_by_name({}),
     }
-    return _finished(fields, ids, table.notes)
+    return _finished(fields, ids, table.notes + code_notes(fields["values"], outcomes))
 
 
 def from_wide(
@@ -108,7 +108,9 @@ def from_wide(
     groups = dict(zip(fields["outcome_names"], outcomes.values(), strict=True)) | varying
     groups[fields["time_name"]] = next(iter(clock.values()), [])
     fields["missing_codes"] = spelling.codes_by_name(groups)
-    return _finished(fields, ids, table.notes, "visit")
+    return _finished(
+        fields, ids, table.notes + code_notes(fields["values"], fields["outcome_names"]), "visit"
+    )
 
 
 def from_arrays(

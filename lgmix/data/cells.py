@@ -22,6 +22,8 @@ Codes = float | str | Iterable[float | str]
 Kind = Literal["frame", "typed file", "sheet", "text", "comma-separated"]
 Missing = Codes | Mapping[str, Codes]
 EVERY_COLUMN = ""
+_CUSTOMARY_CODES = np.outer([1, -1], [9, 77, 88, 97, 98, 99, 777, 888, 997, 998, 999, 9998, 9999, 99999])
+_ENOUGH_FOR_A_RANGE = 30  # values
 
 # What R, SAS, Stata, Excel, databases and people write in a file for a missing number.
 MISSING_MARKS = [
@@ -278,6 +280,28 @@ class Table:
 def as_numbers(codes: Sequence[str]) -> np.ndarray:
     """NaN for a code that is a word."""
     return pd.to_numeric([code.replace(",", ".") for code in codes], errors="coerce")
+
+
+def code_notes(values: np.ndarray, names: Sequence[str]) -> list[str]:
+    """Of outcomes in which a customary missing code lies far from the other values. It would form a class."""
+    notes = []
+    for name, column in zip(names, values.T, strict=True):
+        if not np.isin([np.fmin.reduce(column), np.fmax.reduce(column)], _CUSTOMARY_CODES).any():
+            continue
+        customary = np.isin(column, _CUSTOMARY_CODES)
+        others, suspects = column[~customary & ~np.isnan(column)], column[customary]
+        if len(others) < _ENOUGH_FOR_A_RANGE:
+            continue
+        low, high = others.min(), others.max()
+        gap = max((high - low) / 2, 3)  # A scale may end in 97, 98, 99.
+        far = suspects[(suspects < (0 if low >= 0 else low - gap)) | (suspects > high + gap)]
+        if far.size:
+            notes.append(
+                f"{shown(name)} is {' or '.join(map(shown, np.unique(far)))} in {counted(far.size, 'cell')}, "
+                "far from its other values, and is read as a number there. If that stands for a missing "
+                "value, list it in `missing`."
+            )
+    return notes
 
 
 def _like_excel_dates(times: np.ndarray) -> bool:

@@ -233,3 +233,11 @@ def test_a_reader_that_leaves_is_no_error(command):
     os.close(reading)
     with os.fdopen(writing, "w") as pipe, redirect_stdout(pipe):
         assert run(command) == 0
+
+
+def test_an_unlisted_code_is_pointed_out(visits, capsys):
+    visits.assign(y=visits["y"].mask(visits.index < 2, -99)).to_csv("visits.csv", index=False)
+    assert run(f"{FIT} --classes 1") == 0
+    assert re.search("'y' is -99 in 2 cells.*list it in --missing", capsys.readouterr().err)
+    assert run(f"{FIT} --classes 1 --missing -99") == 0
+    assert "-99" not in capsys.readouterr().err

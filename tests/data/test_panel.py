@@ -303,3 +303,25 @@ def test_covariates_may_be_a_frame_and_columns_one_name():
     assert panel.complete_in("sex").n_subjects == panel.complete_in([], "sex").n_subjects == 1
     panel.to_parquet(file := io.BytesIO(), "sex")
     assert "sex" in Panel.from_parquet(file).covariates
+
+
+@pytest.mark.parametrize(
+    ("scale", "extra", "found"),
+    [
+        (range(101), [-99, -98, -99], "-99 or -98 in 3 cells"),
+        (range(61), [-9], "-9 in 1 cell"),
+        (range(1, 6), [9, nan], "9 in 1 cell"),
+        (range(-20, 21), [999], "999 in 1 cell"),
+        (range(100), [], None),
+        (range(95, 100), [], None),
+        (range(-9, 10), [], None),
+        (range(10), [500], None),
+        ([nan], [40, 45, 99], None),
+    ],
+)
+def test_an_unlisted_code_far_from_the_other_values_gets_a_note(scale, extra, found):
+    y = [*np.resize(scale, 202), *extra]
+    wide = Panel.from_wide(pd.DataFrame({"y0": y}), outcome=["y0"])
+    for panel in (long(id=range(len(y)), t=0, y=y), wide):
+        notes = [note.split(",")[0] for note in panel.notes if "`missing`" in note]
+        assert notes == ([f"'y' is {found}"] if found else [])
