@@ -50,9 +50,8 @@ def drawing_map() -> Iterator[Callable[..., Iterator[Any]]]:
     if _server.get() is None:
         yield map
         return
-    pool = ProcessPoolExecutor(
-        min(os.cpu_count() or 1, _MOST_PROCESSES), _server.get(), _end_with_the_command
-    )
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    pool = ProcessPoolExecutor(min(cores, _MOST_PROCESSES), _server.get(), _end_with_the_command)
     try:
         yield pool.map
     finally:

@@ -36,6 +36,13 @@ def test_only_the_command_starts_processes():
         assert list(elsewhere(call, [os.getpid])) != [os.getpid()]
 
 
+def test_there_are_no_more_processes_than_allowed_cores(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
+    with drawing_elsewhere(), drawing_map() as elsewhere:
+        assert len(set(elsewhere(call, [os.getpid] * 200))) == 1
+
+
 def test_a_killed_command_leaves_no_process_holding_its_output():
     script = """
 import os, signal, operator
