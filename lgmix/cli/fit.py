@@ -98,7 +98,8 @@ def run(arguments: argparse.Namespace) -> None:
         _print_selection(selection)
         _show(f"Classes: {folder.path / CLASSES}\nSaved fit: {folder.path / SAVED_FIT}")
         failures = write_fit_page(selection, folder, follow_ups, _command(arguments), _show, progress=True)
-        print(f"Report: {folder.path / PAGE}")
+        with reader_may_leave():
+            print(f"Report: {folder.path / PAGE}")
         if failures:
             raise FitError(
                 f"The fit and its report are written, but an analysis failed. {' '.join(failures)}"
