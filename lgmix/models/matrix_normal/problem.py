@@ -29,8 +29,8 @@ _KINDS = (Start(SPLIT), Start(SCATTER), Start(SLICE, sphered=True), Start(CARVE,
 _DIAGONAL = Effort(_KINDS, starts=4, scouting_steps=6, finalists=2, screening=_KINDS[:2])
 _SPHERED = (_KINDS[0], Start(SCATTER, sphered=True), *_KINDS[2:])
 _CORRELATED = Effort(_SPHERED, starts=4, scouting_steps=12, finalists=2, screening=_SPHERED[:3])
-# One covariance for all leaves far fewer maxima.
-_SHARED = _CORRELATED._replace(scouting_steps=9, finalists=1)
+# One covariance for all leaves far fewer maxima, but can stretch over pairs of classes, which sphering hides.
+_SHARED = _CORRELATED._replace(kinds=(*_SPHERED, Start(SCATTER)), scouting_steps=9, finalists=1)
 # Several outcomes on several occasions tell classes apart in a few steps, each of which costs more.
 _PATTERN = Effort(_KINDS[:3], starts=3, scouting_steps=6, finalists=1, rounds=3, screening=_KINDS[:2])
 
