@@ -49,7 +49,7 @@ class KMeans(Model):
         self, panel: Panel, counts: list[int], settings: Settings, criterion: str, progress: Progress
     ) -> Selection:
         problem = KMeansProblem(self._coordinates(panel.wide()))
-        search = Search(problem, settings, partial(operator.mul, 0))  # As by default, but this pickles.
+        search = Search(problem, settings)
         if len(problem.centre) == 1 and not settings.min_share:
             search.solutions = problem.exact_solutions(counts)
         else:

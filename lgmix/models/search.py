@@ -40,7 +40,7 @@ class Settings:
 
 class Search:
     def __init__(
-        self, problem: Problem, settings: Settings, n_params: Callable[[int], int] = lambda _: 0
+        self, problem: Problem, settings: Settings, n_params: Callable[[int], int] | None = None
     ) -> None:
         self.problem, self.settings, self._n_params = problem, settings, n_params
         self.solutions: dict[int, Solution | None] = {}  # None: every start collapsed
@@ -143,7 +143,7 @@ class Search:
 
         A class that fits the sample's noise gains about one for each parameter, which can beat a real one.
         """
-        if not self._sample or not (found := self._sample.solutions[n_classes]):
+        if not (self._sample and self._n_params and (found := self._sample.solutions[n_classes])):
             return
         source = self._sample.problem
         lowest = found.objective - (self._n_params(n_classes) - self._n_params(n_classes - 1))
