@@ -7,12 +7,21 @@ import numpy as np
 
 from lgmix.kernels.em import CONVERGED, climb
 from lgmix.kernels.jit import Floats, Ints, inlined, kernel, routine
-from lgmix.kernels.lanes import WIDTH, if_less, like, spread, tiles, total
+from lgmix.kernels.lanes import WIDTH, Lanes, if_less, like, spread, tiles, total
 
 
 class Points(NamedTuple):
     values: Floats  # (d, N), padded; zero where missing
     observed: Floats  # (d, N), or (1, N) when the data is complete
+
+
+@inlined
+def _sum_over(member: Lanes, k: int, values: Lanes, j: int) -> float:
+    """Coordinate j, summed over class k."""
+    sums = like(values, 0.0)
+    for tile in range(values.shape[1]):
+        sums += member[k, tile] * values[j, tile]
+    return total(sums)
 
 
 @routine
@@ -37,18 +46,14 @@ def _step(context: tuple[Points, Floats], centres: Floats, image: Floats) -> flo
         squares += nearest * present
         for k in range(len(member)):
             member[k, tile] = if_less((label - k) * (label - k), 0.5, present, 0.0)
+    for j in range(size):  # Outermost, so that wide data is read once.
+        for k in range(len(member)):
+            image[k * size + j] = _sum_over(member, k, values, j)
     for k in range(len(member)):
         count, seen = 0.0, False
         for j in range(size):
-            if j == 0 or not complete:
-                counts = like(values, 0.0)
-                for tile in range(n_tiles):
-                    counts += member[k, tile] * observed[j, tile]
-                count = total(counts)
-            sums = like(values, 0.0)
-            for tile in range(n_tiles):
-                sums += member[k, tile] * values[j, tile]
-            image[k * size + j] = total(sums) / count if count else 0.0
+            count = _sum_over(member, k, observed, j) if j < len(observed) else count
+            image[k * size + j] = image[k * size + j] / count if count else 0.0
             seen = seen or count > 0
         if not seen:
             return math.nan
@@ -87,10 +92,7 @@ def _relocate(points: Points, posterior: Floats, centres: Floats, count: int, ro
     joining, leaving, counts = room[0], room[1], room[2]
     for k in range(n_classes):
         for j in range(size):
-            seen = spread(0.0)
-            for tile in range(posterior.shape[1] // WIDTH):
-                seen += tiles(posterior)[k, tile] * tiles(observed)[min(j, last), tile]
-            counts[k, j] = total(seen)
+            counts[k, j] = _sum_over(tiles(posterior), k, tiles(observed), j) if j <= last else counts[k, 0]
     calm, i, stale = 0, -1, True
     while calm < count:
         if stale:

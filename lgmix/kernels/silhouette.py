@@ -4,9 +4,33 @@ import math
 
 import numpy as np
 
-from lgmix.kernels.jit import Floats, Ints, kernel, routine
+from lgmix.kernels.jit import Floats, Ints, inlined, kernel, routine
 from lgmix.kernels.kmeans import Points
-from lgmix.kernels.lanes import WIDTH, if_less, maximum, spread, sqrt, tiles
+from lgmix.kernels.lanes import WIDTH, Lanes, if_less, maximum, spread, sqrt, tiles
+
+
+@inlined
+def _complete_distances(values: Lanes, tile: int, others: Floats) -> Lanes:
+    """The distances from a tile of complete anchors to the rows of `others`, summed."""
+    distances = spread(0.0)
+    if len(values) == 1:
+        for i in range(len(others)):
+            gap = values[0, tile] - others[i, 0]
+            distances += maximum(gap, 0.0 - gap)
+        return distances
+    last = len(others) - 1
+    # Four at a time, since one sum would wait for its own last term.
+    for i in range(0, len(others), 4):
+        rows = others[i], others[min(i + 1, last)], others[min(i + 2, last)], others[min(i + 3, last)]
+        first = second = third = fourth = spread(0.0)
+        for j in range(len(values)):
+            own = values[j, tile]
+            a, b, c, d = own - rows[0][j], own - rows[1][j], own - rows[2][j], own - rows[3][j]
+            first, second, third, fourth = first + a * a, second + b * b, third + c * c, fourth + d * d
+        for squares in (first, second, third, fourth):
+            if i <= last:
+                distances, i = distances + sqrt(squares), i + 1
+    return distances
 
 
 @routine
@@ -22,22 +46,13 @@ def _sum_distances(anchors: Points, tile: int, points: Points, ends: Ints, sums:
         distances, pairs = spread(0.0), spread(0.0)
         if len(observed) == 1:
             pairs += ends[cell] - first
-            for i in range(np.uint64(first), np.uint64(ends[cell])):
-                gap = values[0, tile] - points.values[0, i]
-                if size == 1:
-                    distances += maximum(gap, 0.0 - gap)
-                    continue
-                squares = gap * gap
-                for j in range(1, size):
-                    gap = values[j, tile] - points.values[j, i]
-                    squares += gap * gap
-                distances += sqrt(squares)
+            distances = _complete_distances(values, tile, points.values[first : ends[cell]])
         else:
             for other in range(first, ends[cell]):
                 squares, shared = spread(0.0), spread(0.0)
                 for j in range(size):
-                    if points.observed[j, other]:
-                        gap = values[j, tile] - points.values[j, other]
+                    if points.observed[other, j]:
+                        gap = values[j, tile] - points.values[other, j]
                         squares += gap * gap * observed[j, tile]
                         shared += observed[j, tile]
                 distances += sqrt(squares * size / maximum(shared, 1.0))
@@ -49,7 +64,8 @@ def _sum_distances(anchors: Points, tile: int, points: Points, ends: Ints, sums:
 def mean_widths(anchors: Points, anchor_cells: Ints, points: Points, ends: Ints, labels: Ints) -> Floats:
     """The mean width over `anchors`, for each row of `labels` (partitions, cells).
 
-    A cell is a run of `points`, ending at ends[cell], that shares its class in every partition.
+    `points` has a row for each subject, so that they are read in order. A cell is a run of them, ending at
+    ends[cell], that shares its class in every partition.
     """
     n_cells, n_classes = len(ends), labels.max() + 1
     sums, by_class = np.zeros((2 * n_cells, WIDTH)), np.zeros((2, n_classes, WIDTH))

@@ -17,16 +17,16 @@ from lgmix.kernels.silhouette import mean_widths
 from lgmix.kernels.starts import SCATTER, SPLIT
 from lgmix.kernels.threads import map_calls
 from lgmix.models.problem import NO_POSTERIOR, Effort, Features, Problem, Run, Runs, Solution, Start, ranked
-from lgmix.models.search import MAX_STEPS
+from lgmix.models.search import LOOSE, MAX_STEPS
 
 EXACT_SILHOUETTE = 10_000  # subjects; beyond, the mean is over a sample
 SILHOUETTE_SAMPLE = 2_000
+_SCOUTED = 2e-4  # of the total sum of squares
 _TIED = 1e-10  # of the mean squared distance from the overall centre
 
 
 class KMeansProblem(Problem):
     effort = Effort((Start(SPLIT), Start(SCATTER)), starts=8, scouting_steps=9, finalists=2)
-    ends_exactly = True
 
     def __init__(self, values: Floats) -> None:
         missing = np.isnan(values)
@@ -64,7 +64,10 @@ class KMeansProblem(Problem):
     def start(self, posteriors: Floats, parent: Solution | None, steps: int, tolerance: float) -> Runs:
         sums, counts = (posteriors.reshape(-1, posteriors.shape[2]) @ array.T for array in self.points)
         points = (sums / np.maximum(counts, 1e-300)).reshape(len(posteriors), -1)
-        room = np.empty((posteriors.shape[1], self._single.values.shape[1]), np.float32)
+        return self._scout(points, posteriors.shape[1], steps)
+
+    def _scout(self, points: Floats, n_classes: int, steps: int) -> Runs:
+        room = np.empty((n_classes, self._single.values.shape[1]), np.float32)
         objectives, states = kernel.run(self._single, points, steps, room)
         # A scout is never finished: Hartigan's rule has yet to be tried on it.
         return Runs(points, objectives, np.where(states == COLLAPSED, COLLAPSED, RUNNING))
@@ -74,8 +77,14 @@ class KMeansProblem(Problem):
     ) -> Runs:
         if posterior.size:
             return Runs(points, *kernel.run(self.points, points, steps, posterior))
+        if tolerance >= LOOSE:
+            return self._scout(points, n_classes, self.effort.scouting_steps)
         room = np.empty((n_classes, self.points.values.shape[1]))
         return Runs(points, *kernel.finish(self.points, points, steps, room, self.n_subjects))
+
+    def tolerance_met(self, asked: float) -> float:
+        """A climb ends exactly, but for the loosest, which ranks a sample's maxima on the whole panel."""
+        return 0.0 if asked < LOOSE else _SCOUTED * self.n_subjects
 
     def with_ties_settled(self, found: Solution | None) -> Solution | None:
         """With gaps, a subject can lie on several centres. As in `predict`, the largest class takes them."""
@@ -126,7 +135,8 @@ def silhouettes(problem: KMeansProblem, partitions: list[Ints], seed: int) -> li
     changes = np.r_[(labels[:, order[1:]] != labels[:, order[:-1]]).any(axis=0), True]
     ends, cells = np.flatnonzero(changes) + 1, np.empty(count, np.int64)
     cells[order] = changes.cumsum() - changes
-    cell_labels, points = np.ascontiguousarray(labels[:, order[ends - 1]]), problem.points_of(order)
+    cell_labels = np.ascontiguousarray(labels[:, order[ends - 1]])
+    points = kernel.Points(*(np.ascontiguousarray(array.T[order]) for array in problem.points))
     anchors = order
     if count > EXACT_SILHOUETTE:
         anchors = np.random.default_rng(seed).choice(count, SILHOUETTE_SAMPLE, replace=False)

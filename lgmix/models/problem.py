@@ -78,7 +78,6 @@ class Problem(ABC):
     effort: Effort
     n_subjects: int
     subjects: Ints | None = None  # the panel's position of each subject, if they are in another order
-    ends_exactly = False  # whatever the tolerance
     cost: int  # multiplications in one step, per subject and class
 
     @property
@@ -102,6 +101,9 @@ class Problem(ABC):
     def carried(self, point: Floats, subset: Problem, n_classes: int) -> Floats:
         """A point of a subset's, as one of this problem."""
         return point
+
+    def tolerance_met(self, asked: float) -> float:
+        return asked
 
     def rare_subjects(self) -> Ints:
         """Those without whom a sample might leave some parameter unknown."""

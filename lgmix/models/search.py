@@ -214,7 +214,7 @@ class Search:
         self, run: Callable[[slice], Runs], count: int, n_classes: int, steps: int, tolerance: float
     ) -> list[Run]:
         work = count * n_classes * min(steps, 30) * self.problem.n_subjects * self.problem.cost
-        tolerance = 0.0 if self.problem.ends_exactly else tolerance
+        tolerance = self.problem.tolerance_met(tolerance)
         runs: list[Run] = []
         for points, objectives, states in map_calls(run, batches(count, work), work):
             runs += map(Run, objectives.tolist(), states.tolist(), points, repeat(tolerance))
