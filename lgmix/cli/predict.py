@@ -55,9 +55,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _check_target(out: Path, overwrite: bool) -> None:
-    from lgmix.data.files import SPREADSHEETS, STATISTICAL
+    from lgmix.data.files import PARQUET, SPREADSHEETS, STATISTICAL
 
-    if out.is_dir() or out.suffix.lower() in (*SPREADSHEETS, *STATISTICAL, ".parquet", ".pq"):
+    if out.is_dir() or out.suffix.lower() in (*SPREADSHEETS, *STATISTICAL, *PARQUET):
         raise InputError(
             f"The classes are written as CSV, which {out} is not. Give --out a name such as classes.csv."
         )

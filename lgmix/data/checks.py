@@ -68,6 +68,11 @@ def shown(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
+def as_names(given: str | Iterable[str]) -> list[str]:
+    """A lone name is not a list of its letters."""
+    return [given] if isinstance(given, str) else list(given)
+
+
 def listed(values: Collection, most: int = 12) -> str:
     first = [shown(value) for value, _ in zip(values, range(most), strict=False)]
     return ", ".join(first) + (f" and {len(values) - most:,} more" if len(values) > most else "")

@@ -21,6 +21,7 @@ from lgmix.data.export import unguarded
 from lgmix.errors import InputError
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
 STATISTICAL = {
     ".sav": "read_sav",
     ".zsav": "read_sav",
@@ -51,7 +52,7 @@ def read_table(
     try:
         if suffix in SPREADSHEETS:
             return _workbook(path, wanted, spelling, sheet)
-        if suffix in STATISTICAL or suffix in (".parquet", ".pq"):
+        if suffix in STATISTICAL or suffix in PARQUET:
             frame = _statistical(path) if suffix in STATISTICAL else _parquet(path)
             return Table(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), spelling, kind="typed file")
         with path.open(encoding=_encoding(path), newline="") as lines:

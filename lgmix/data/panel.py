@@ -15,7 +15,7 @@ from lgmix.data import assemble, rows
 from lgmix.data.assemble import Columns, Source
 from lgmix.data.cells import Missing, Spelling
 from lgmix.data.checks import DataWarning as DataWarning
-from lgmix.data.checks import counted, listed, require_columns, shown, warn_of_drops
+from lgmix.data.checks import as_names, counted, listed, require_columns, shown, warn_of_drops
 from lgmix.errors import InputError
 
 MIN_SHARE_SEEN = 0.2
@@ -114,7 +114,7 @@ class Panel:
         """Write ids, time, outcomes and the covariates among `columns`."""
         from lgmix.data.stored import write_fields
 
-        wanted = _listing(columns)
+        wanted = as_names(columns)
         require_columns(wanted, self.columns)
         write_fields(vars(self), [name for name in self.covariates if name in wanted], file)
 
@@ -236,8 +236,8 @@ class Panel:
 
     def complete_in(self, columns: Iterable[str], subject_columns: Iterable[str] = ()) -> Panel:
         """Drop rows that lack one of `columns`, and subjects with no record of one of `subject_columns`."""
-        gaps = {name: pd.isna(self.column(name)) for name in _listing(columns) if name != self.time_name}
-        for name in _listing(subject_columns):
+        gaps = {name: pd.isna(self.column(name)) for name in as_names(columns) if name != self.time_name}
+        for name in as_names(subject_columns):
             gaps[name] = pd.isna(self._subject_values(name))[self.subject] | gaps.get(name, False)
         gaps = {name: gap for name, gap in gaps.items() if gap.any()}
         if not gaps:
@@ -248,7 +248,7 @@ class Panel:
 
     def subject_table(self, columns: Iterable[str]) -> pd.DataFrame:
         """A row per subject. A value recorded on only some visits is the subject's; NaN if on none."""
-        return pd.DataFrame({name: self._subject_values(name) for name in _listing(columns)}, index=self.ids)
+        return pd.DataFrame({name: self._subject_values(name) for name in as_names(columns)}, index=self.ids)
 
     def _subject_values(self, name: str) -> Any:
         column = self.column(name)
@@ -281,7 +281,3 @@ class Panel:
             f"covariates: {listed(self.covariates) or 'none'}",
         ]
         return "\n  ".join([*lines, *self.notes])
-
-
-def _listing(columns: Iterable[str]) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns)

@@ -138,6 +138,10 @@ class Search:
         known = self.solutions.get(n_classes)
         return (known.finished, known.n_starts, known.n_collapsed) if known else ([], 0, 0)
 
+    def _carried(self, run: Run, n_classes: int) -> Run:
+        """A run on the sample, as one on the whole panel."""
+        return run._replace(point=self.problem.carried(run.point, self.arena.problem, n_classes))
+
     def _vet_sample(self, n_classes: int) -> None:
         """Let the whole panel choose among any sample's close maxima.
 
@@ -153,9 +157,7 @@ class Search:
             if run.objective > lowest and source.shares(run.point, n_classes).min() >= self.settings.min_share
         ]
         if len(close) > 1:
-            carried = [
-                run._replace(point=self.problem.carried(run.point, source, n_classes)) for run in close
-            ]
+            carried = [self._carried(run, n_classes) for run in close]
             tried = self._climb(carried, n_classes, LOOSE, _VETTING_STEPS)
             best = close[np.argmax([run.objective for run in tried])]
             posterior = source.evaluate(best.point, n_classes)[1]
@@ -173,9 +175,8 @@ class Search:
         if not found:
             self.solutions[n_classes] = None
             return
-        source = self._sample.problem
         carried = [
-            (run._replace(point=self.problem.carried(run.point, source, n_classes)), copies)
+            (self._carried(run, n_classes), copies)
             for run, copies in _maxima_from(found)[: 2 if polish else 1]
         ]
         finished = self._climb_maxima(carried, n_classes, LOOSE if polish else ROUGH)

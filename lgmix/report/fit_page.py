@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from lgmix.data.checks import as_names
 from lgmix.data.export import write_csv
 from lgmix.errors import InputError, LgmixError
 from lgmix.models.fit import Fit
@@ -43,9 +44,7 @@ def write_report(
     if not isinstance(result, Selection | Fit):
         raise InputError("Give write_report the result of a model's `select` or `fit`.")
     folder, fit = ResultFolder(out, overwrite), _chosen(result)
-    follow_ups = FollowUps(
-        predictors, [distal] if isinstance(distal, str) else list(distal), stability, compare
-    )
+    follow_ups = FollowUps(predictors, as_names(distal), stability, compare)
     follow_ups.check(fit.model, fit.panel, _class_counts(result)[-1])
     write_fit(fit, folder)
     for failure in write_fit_page(result, folder, follow_ups):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lgmix.data.checks import MAX_SEED, whole_number
+from lgmix.data.checks import MAX_SEED, as_names, whole_number
 from lgmix.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Presentation:
         for name in ("within", "measures"):
             columns = getattr(self, name)
             if columns is not None:
-                object.__setattr__(self, name, [columns] if isinstance(columns, str) else list(columns))
+                object.__setattr__(self, name, as_names(columns))
         object.__setattr__(self, "labels", {str(key): str(text) for key, text in self.labels.items()})
         _as_json(asdict(self), "presentation")
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lgmix.data.checks import as_names
 from lgmix.errors import InputError
 from lgmix.inference.classification import match_classes
 from lgmix.kernels.jit import Ints
@@ -87,7 +88,7 @@ def performance(results: pd.DataFrame, within: str | Sequence[str] | None = None
     """
     if within is None:
         within = ["method"] if "method" in results else []
-    within = [within] if isinstance(within, str) else list(within)
+    within = as_names(within)
     if missing := [name for name in [*_NEEDED, *within] if name not in results]:
         raise InputError(
             f"The results lack {', '.join(missing)}. Return the rows of `lgmix.recovery` from `analyse`, "
